@@ -1,0 +1,27 @@
+"""Find the rare class in huge tables."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rarecut.errors import DataNotReadyError, DriftError, RarecutError, RarecutWarning
+
+if TYPE_CHECKING:
+    from rarecut.thresholds import ScoreHistogram, Threshold, best_threshold, tune_threshold
+
+__all__ = [
+    "DataNotReadyError",
+    "DriftError",
+    "RarecutError",
+    "RarecutWarning",
+    "ScoreHistogram",
+    "Threshold",
+    "best_threshold",
+    "tune_threshold",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `rarecut --help` does not wait for numba and scipy.
+    if name in __all__:
+        return getattr(import_module("rarecut.thresholds"), name)
+    raise AttributeError(f"module 'rarecut' has no attribute {name!r}")

@@ -1,0 +1,11 @@
+"""Names for the array types that the mathematics takes."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int64]
+Bools: TypeAlias = NDArray[np.bool_]
+Vectors: TypeAlias = NDArray[np.float32]

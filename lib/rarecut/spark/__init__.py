@@ -1,0 +1,1 @@
+"""Train, score, tune, retune and evaluate on DataFrames."""

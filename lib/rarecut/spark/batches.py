@@ -1,0 +1,22 @@
+"""Moving Arrow batches, with calls that Spark 3.5 and Spark Connect both have."""
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import to_arrow_schema
+
+
+def collect_table(frame: DataFrame) -> pa.Table:
+    """Bring a frame of bounded size to the driver. `toArrow` would need Spark 4."""
+
+    def serialise(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, batch.schema) as writer:
+                writer.write_batch(batch)
+            yield pa.RecordBatch.from_pydict({"stream": [sink.getvalue().to_pybytes()]})
+
+    rows = frame.mapInArrow(serialise, "stream binary").collect()
+    tables = [pa.ipc.open_stream(row.stream).read_all() for row in rows]
+    return pa.concat_tables(tables) if tables else to_arrow_schema(frame.schema).empty_table()
