@@ -1,0 +1,73 @@
+from datetime import UTC, date, datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+from pyspark.sql import functions as F
+
+from rarecut import RarecutError
+from rarecut.spark.days import day_of, parse_day, seconds_of
+
+ZONE = "America/New_York"
+
+
+@pytest.fixture
+def session_elsewhere(spark):
+    before = spark.conf.get("spark.sql.session.timeZone")
+    spark.conf.set("spark.sql.session.timeZone", "Australia/Sydney")
+    yield spark
+    spark.conf.set("spark.sql.session.timeZone", before)
+
+
+def read(frame, name):
+    return [tuple(row) for row in frame.select(day_of(frame, name, ZONE), seconds_of(frame, name, ZONE)).collect()]
+
+
+def local(*fields):
+    moment = datetime(*fields, tzinfo=ZoneInfo(ZONE))
+    return moment.date(), moment.timestamp()
+
+
+def test_timestamps_are_cut_in_the_given_zone_across_clock_changes(session_elsewhere):
+    starts = [datetime(*day, tzinfo=UTC).timestamp() for day in [(1969, 12, 30), (2025, 3, 8), (2025, 4, 5)]]
+    seconds = [start + 1800 * step - 0.5 for start in starts for step in range(144)]
+    frame = session_elsewhere.createDataFrame([(value,) for value in seconds], "s double")
+    found = read(frame.select(F.timestamp_seconds("s").alias("a.b")), "a.b")
+    assert found == [(datetime.fromtimestamp(value, ZoneInfo(ZONE)).date(), value) for value in seconds]
+
+
+def test_times_without_a_zone_are_the_given_zones_wall_clock(session_elsewhere):
+    # 02:30 on this day does not exist in the session's zone.
+    frame = session_elsewhere.sql("select timestamp_ntz'2025-10-05 02:30:01.5' as wall, date'2025-10-05' as day")
+    assert read(frame, "wall") == [local(2025, 10, 5, 2, 30, 1, 500_000)]
+    assert read(frame, "day") == [local(2025, 10, 5)]
+
+
+def test_iso_text_is_read_and_other_text_is_null(session_elsewhere):
+    expected = {
+        "2025-01-31": local(2025, 1, 31),
+        " 2025-01-31 23:30 ": local(2025, 1, 31, 23, 30),
+        "2025-01-31T23:30:05.25": local(2025, 1, 31, 23, 30, 5, 250_000),
+        "2025-02-01T03:00:00Z": local(2025, 1, 31, 22),
+        "2025-02-01 03:00+0100": local(2025, 1, 31, 21),
+        "2025-02-01T03:00:00-08:00": local(2025, 2, 1, 6),
+    } | dict.fromkeys(["31/01/2025", "2025", "12:30", "2025-02-30", "", None], (None, None))
+    frame = session_elsewhere.createDataFrame([(text,) for text in expected], "t string")
+    assert read(frame, "t") == list(expected.values())
+
+
+def test_a_numeric_time_only_orders_rows(spark):
+    frame = spark.createDataFrame([(3.0,), (float("nan"),), (float("-inf"),)], "t double")
+    assert day_of(frame, "t", "UTC") is None
+    assert [row[0] for row in frame.select(seconds_of(frame, "t", "UTC")).collect()] == [3.0, None, None]
+
+
+def test_a_bad_zone_type_or_day_is_named(spark):
+    frame = spark.sql("select date'2025-01-01' as day, true as flag")
+    for zone in ["Mars/Olympus", "", "Europe"]:
+        with pytest.raises(RarecutError, match="is not a time zone"):
+            day_of(frame, "day", zone)
+    with pytest.raises(RarecutError, match="'flag' holds boolean"):
+        day_of(frame, "flag", "UTC")
+    with pytest.raises(RarecutError, match="'2025-13-01' is not a day"):
+        parse_day("2025-13-01")
+    assert parse_day("2025-01-31") == parse_day(datetime(2025, 1, 31, 9)) == date(2025, 1, 31)
