@@ -1,0 +1,20 @@
+"""How rarecut's loops are compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+
+def kernel(function: Callable[..., Any], *, inline: bool = False) -> Any:
+    """Compile a loop that allocates nothing. It releases the GIL, and counts no references, which threads fight over."""
+    options = {"nogil": True, "error_model": "numpy", "_nrt": False, "forceinline": inline, "no_cfunc_wrapper": True}
+    try:
+        return numba.njit(cache=not inline, no_cpython_wrapper=inline, **options)(function)
+    except RuntimeError:  # No folder for the cache can be written.
+        return numba.njit(**options)(function)
+
+
+def step(function: Callable[..., Any]) -> Any:
+    """Compile a part of a kernel, which only kernels call."""
+    return kernel(function, inline=True)

@@ -1,0 +1,21 @@
+"""Hash families, the index and its compiled kernels."""
+
+from rarecut.neighbors.blocks import Block
+from rarecut.neighbors.fidelity import Calibration, calibrate, calibration_rows
+from rarecut.neighbors.index import EXACT, ClassDistances, Index
+from rarecut.neighbors.leave_out import LeaveOut
+from rarecut.neighbors.vectors import MAX_FEATURES, MAX_K, to_vectors
+
+__all__ = [
+    "EXACT",
+    "MAX_FEATURES",
+    "MAX_K",
+    "Block",
+    "Calibration",
+    "ClassDistances",
+    "Index",
+    "LeaveOut",
+    "calibrate",
+    "calibration_rows",
+    "to_vectors",
+]

@@ -1,0 +1,61 @@
+"""Setting how far a search probes from the fidelity that the user states."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import bdtr
+
+from rarecut.arrays import Bools, Floats, Ints
+from rarecut.errors import RarecutError
+from rarecut.neighbors.index import EXACT
+
+REACHES = (0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.8, 0.9, 1.0, 1.2, EXACT)
+TOLERANCE = 0.02
+DOUBT = 0.01
+RARE_ROWS = 2_000
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The least reach that met the fidelity, and what it measured on the sample and on the rare rows alone."""
+
+    reach: float = EXACT
+    fidelity: float = 1.0
+    rare_fidelity: float = 1.0
+
+
+def check_fidelity(fidelity: float) -> None:
+    if not 0 < fidelity <= 1:
+        raise RarecutError(f"The fidelity is {fidelity}, but it is a share: give a number above 0 and at most 1.")
+
+
+def calibration_rows(kinds: Ints, seed: int, k: int | None = None) -> Ints:
+    """Positions of the rows to calibrate on: rare ones, and enough common ones for many kNN scores to be above 0."""
+    order = np.random.default_rng(seed % 2**64).permutation(len(kinds))
+    rare, common = order[kinds[order] > 0], order[kinds[order] == 0]
+    count = 4_000 if k is None else int(np.clip(6_000 * len(kinds) / max(k * len(rare), 1), 3_000, 40_000))
+    return np.sort(np.append(rare[:RARE_ROWS], common[:count]))
+
+
+def misses(scores: Floats, exact: Floats) -> Bools:
+    """For each row that either search scores other than 0: is it more than 2% off?"""
+    counted = (scores != 0) | (exact != 0)
+    return ~np.isclose(scores[counted], exact[counted], rtol=TOLERANCE, atol=0)
+
+
+def calibrate(scores_at: Callable[[float], Floats], rare: Bools, fidelity: float) -> Calibration:
+    """The least reach at which the common and the rare rows of a sample each meet the fidelity, beyond sampling error.
+
+    Too few rows cannot show that; then none of them may be off.
+    """
+    check_fidelity(fidelity)
+    if fidelity == 1:
+        return Calibration()
+    exact = scores_at(EXACT)
+    for reach in REACHES[:-1]:
+        scores = scores_at(reach)
+        sides = [misses(scores[rows], exact[rows]) for rows in (~rare, rare)]
+        if all(not off.any() or bdtr(off.sum(), len(off), 1 - fidelity) <= DOUBT for off in sides):
+            return Calibration(reach, *(1 - float(off.sum()) / max(len(off), 1) for off in sides))
+    return Calibration()

@@ -1,0 +1,219 @@
+"""The hashed index, or one shard of it, and the questions that it answers."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rarecut.arrays import Floats, Ints, Vectors
+from rarecut.neighbors.centres import Bits, Centres, assign, tiled
+from rarecut.neighbors.hits import ANYWHERE, Hits
+from rarecut.neighbors.layout import Layout, lay_out
+from rarecut.neighbors.leave_out import NO_EXCLUSIONS, NO_MEMBERS, Exclusions, LeaveOut, Members, groups_and_times
+from rarecut.neighbors.partition import hash_rows, learn_cells
+from rarecut.neighbors.search import Request, Scratch, gather
+from rarecut.neighbors.vectors import UNIT, to_units
+
+EXACT = 1.5  # a floor is at most √2 times a true distance, so from this reach on it moves no point
+RARE_REACH = 1.25  # rare points are few, and each one missed is a wrong score
+HITS_PER_CALL = 1 << 17
+SAMPLE_FOR_CELLS = 300_000
+
+
+class ClassDistances(NamedTuple):
+    """`distances` (m, classes, ranks), and `at_zero` (m, classes): each class's weight at the query itself."""
+
+    distances: Floats
+    at_zero: Floats
+
+
+def floor_scales(reach: float | Floats, rows: int) -> Vectors:
+    """(2, rows): what squared floors are multiplied by, for the common class and for the rare ones."""
+    reaches = np.broadcast_to(reach, rows) * np.array([[1], [RARE_REACH]])
+    return (1 / np.square(np.minimum(reaches, EXACT))).astype(np.float32)
+
+
+def in_units(counts: Sequence[int]) -> Ints:
+    return np.array(counts, np.int64) * UNIT
+
+
+def distances_by_rank(hits: Hits, ranks: Sequence[int]) -> Floats:
+    """(m, len(ranks) + 1): the distance at each rank, infinite with no hits; then the weight at distance 0."""
+    radii = hits.radii(in_units(ranks))
+    distances = np.where(radii == ANYWHERE, np.inf, np.sqrt(radii.view(np.float32), dtype=np.float64))
+    return np.column_stack([distances, hits.totals(hits.weights * (hits.distances == 0)) / UNIT])
+
+
+@dataclass(frozen=True)
+class Queries:
+    """Vectors (m, d), with the floor scales (2, m) and the exclusions that each is searched under."""
+
+    vectors: Vectors
+    scales: Vectors
+    exclusions: Exclusions = NO_EXCLUSIONS
+
+    @classmethod
+    def of(cls, vectors: Vectors, reach: float | Floats, leave_out: LeaveOut | None = None) -> "Queries":
+        exclusions = NO_EXCLUSIONS if leave_out is None else leave_out.exclusions()
+        return cls(np.require(vectors, np.float32, "CW"), floor_scales(reach, len(vectors)), exclusions)
+
+    def take(self, rows: Ints) -> "Queries":
+        return Queries(self.vectors.take(rows, axis=0), self.scales.take(rows, axis=1), self.exclusions.take(rows))
+
+
+@dataclass(frozen=True)
+class Index:
+    """Reference rows of several classes. Class 0 is the common one; `reach` says how far a search probes."""
+
+    cells: Centres
+    layout: Layout
+    members: Members = NO_MEMBERS
+
+    @classmethod
+    def build(
+        cls,
+        vectors: Vectors,
+        kinds: Ints,
+        weights: Floats | None = None,
+        groups: Ints | None = None,
+        times: Floats | None = None,
+        hash: str = "learned",
+        seed: int = 0,
+        n_jobs: int = 1,
+    ) -> "Index":
+        """Index vectors (n, d) on this machine. Groups and times are needed only to leave rows out by them."""
+        vectors, kinds = np.require(vectors, np.float32, "CW"), np.asarray(kinds, np.int64)
+        sample = vectors
+        if len(vectors) > SAMPLE_FOR_CELLS:  # by value, so that row order does not matter
+            hashes = vector_hashes(vectors)
+            sample = vectors[hashes <= np.partition(hashes, SAMPLE_FOR_CELLS)[SAMPLE_FOR_CELLS]]
+        cells = learn_cells(sample, len(vectors), hash, seed)
+        units = to_units(weights, len(vectors))
+        buckets, points = hash_rows(vectors, units, kinds, _homes(vectors, tiled(cells), n_jobs), hash, seed)
+        index, slots = cls.of(cells, buckets, max(2, int(kinds.max()) + 1))
+        if groups is None and times is None:
+            return index
+        return index.with_members(slots[points], units, *groups_and_times(groups, times, len(vectors)))
+
+    @classmethod
+    def of(cls, cells: Vectors, buckets: pa.Table, classes: int) -> tuple["Index", Ints]:
+        """The index of some buckets, and the slot of each of their points."""
+        layout, slots = lay_out(buckets, classes, *cells.shape)
+        return cls(Centres.of(cells), layout), slots
+
+    def with_members(self, slots: Ints, units: Ints, groups: Ints, times: Floats) -> "Index":
+        return replace(self, members=Members.of(slots, len(self.layout.weights), units, groups, times))
+
+    @property
+    def classes(self) -> int:
+        return len(self.layout.first_part)
+
+    def shares(
+        self,
+        queries: Vectors,
+        ks: Sequence[int],
+        reach: float = EXACT,
+        leave_out: LeaveOut | None = None,
+        n_jobs: int = 1,
+    ) -> Floats:
+        """(m, len(ks)): the rare share of the k nearest rows, for every k from one search."""
+        units = in_units(ks)
+
+        def answer(some: Queries) -> Floats:
+            return np.concatenate(
+                self.search(some, range(self.classes), units.max(), lambda hits: hits.shares(units), counting=True)
+            )
+
+        return self._by_cell(Queries.of(queries, reach, leave_out), answer, (len(ks),), n_jobs)
+
+    def class_distances(
+        self,
+        queries: Vectors,
+        ranks: Sequence[int],
+        reach: float = EXACT,
+        leave_out: LeaveOut | None = None,
+        n_jobs: int = 1,
+    ) -> ClassDistances:
+        """The distance to each class at each rank, by weight; the farthest if a class runs out, infinite if empty."""
+
+        def answer(some: Queries) -> Floats:
+            by_class = [
+                np.concatenate(
+                    self.search(some, [kind], max(ranks) * UNIT, lambda hits: distances_by_rank(hits, ranks))
+                )
+                for kind in range(self.classes)
+            ]
+            return np.stack(by_class, axis=1)
+
+        found = self._by_cell(Queries.of(queries, reach, leave_out), answer, (self.classes, len(ranks) + 1), n_jobs)
+        return ClassDistances(found[:, :, :-1], found[:, :, -1])
+
+    def search(
+        self,
+        queries: Queries,
+        kinds: Sequence[int],
+        need: int,
+        reduce: Callable[[Hits], object],
+        *,
+        bounds: Bits | None = None,
+        counting: bool = False,
+    ) -> list:
+        """`reduce` of the hits of each successive run of queries. The hits' memory is used again after each call."""
+        rows = len(queries.vectors)
+        bounds = np.full(rows, ANYWHERE, np.int32) if bounds is None else np.array(bounds, np.int32)
+        request = Request(queries.vectors, queries.scales, bounds, np.array(kinds, np.int64), int(need), counting)
+        size = HITS_PER_CALL + len(self.layout.weights)  # only the pages that get written take memory
+        hits = Hits(
+            np.empty(rows + 1, np.int64), np.empty(size, np.int32), np.empty(size, np.int64), np.empty(size, np.int32)
+        )
+        scratch, results, done = Scratch.empty(), [], 0
+        while done < rows:
+            count = gather(
+                self.cells, self.layout, self.members, request, queries.exclusions, done, HITS_PER_CALL, scratch, hits
+            )
+            end = hits.offsets[count]
+            results.append(
+                reduce(Hits(hits.offsets[: count + 1], hits.distances[:end], hits.weights[:end], hits.tags[:end]))
+            )
+            done += count
+        return results
+
+    def _by_cell(
+        self, queries: Queries, answer: Callable[[Queries], Floats], shape: tuple[int, ...], n_jobs: int
+    ) -> Floats:
+        # Queries of one cell follow each other, so that its buckets stay in cache.
+        order = np.argsort(_homes(queries.vectors, self.cells.tiles, n_jobs).astype(np.int16), kind="stable")
+        answers = np.empty((len(order), *shape))
+
+        def fill(rows: slice) -> None:
+            answers[order[rows]] = answer(queries.take(order[rows]))
+
+        _in_threads(fill, len(order), n_jobs)
+        return answers
+
+
+def vector_hashes(vectors: Vectors) -> np.ndarray:
+    """A well-mixed uint32 for each vector, from its bits."""
+    hashes = np.zeros(len(vectors), np.uint64)
+    for bits in vectors.view(np.uint32).T:
+        hashes = (hashes ^ (hashes >> np.uint64(29)) ^ bits) * np.uint64(0x9E3779B97F4A7C15)
+    return (hashes >> np.uint64(32)).astype(np.uint32)
+
+
+def _homes(vectors: Vectors, tiles: Vectors, n_jobs: int) -> Ints:
+    homes = np.empty(len(vectors), np.int64)
+
+    def fill(rows: slice) -> None:
+        homes[rows] = assign(vectors[rows], tiles)
+
+    _in_threads(fill, len(vectors), n_jobs)
+    return homes
+
+
+def _in_threads(work: Callable[[slice], None], rows: int, n_jobs: int) -> None:
+    size = min(max(rows // (8 * n_jobs), 256), 16_384)
+    with ThreadPoolExecutor(n_jobs) as threads:
+        list(threads.map(work, [slice(start, start + size) for start in range(0, rows, size)]))

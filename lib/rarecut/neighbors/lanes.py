@@ -1,0 +1,137 @@
+"""Vector instructions on 32 points at a time, for any processor that LLVM knows.
+
+A squared distance is held as the int32 that has its float32 bits: floats that are not negative order as their bits
+do. Every operation here is exactly rounded, in a fixed order, so a distance never depends on its batch or machine.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+LANES = 32
+INFINITE = 0x7F800000
+POSITION_BITS = 11  # a probe key is a floor with its last bits replaced by the centre's position
+POSITION_MASK = (1 << POSITION_BITS) - 1
+ROUNDING_ALLOWANCE = 1 - 1e-4  # keeps a floor a true lower bound in float32
+
+INT, LONG, FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
+INTS, FLOATS = ir.VectorType(INT, LANES), ir.VectorType(FLOAT, LANES)
+
+
+class Emitter:
+    """The few LLVM idioms that the instructions below share."""
+
+    def __init__(self, builder: ir.IRBuilder) -> None:
+        self.builder = builder
+
+    def lanes_at(self, data: Any, offset: Any, kind: ir.VectorType) -> Any:
+        return self.builder.bitcast(self.builder.gep(data, [offset]), kind.as_pointer())
+
+    def load(self, data: Any, offset: Any, kind: ir.VectorType) -> Any:
+        return self.builder.load(self.lanes_at(data, offset, kind), align=4, typ=kind)
+
+    def store(self, value: Any, data: Any, offset: Any) -> None:
+        self.builder.store(value, self.lanes_at(data, offset, value.type), align=4)
+
+    def repeat(self, scalar: Any) -> Any:
+        first = self.builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, INT(0))
+        return self.builder.shuffle_vector(first, first, INTS(None))
+
+    def call(self, name: str, returns: ir.Type, *arguments: Any) -> Any:
+        signature = ir.FunctionType(returns, [argument.type for argument in arguments])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, signature, name), arguments)
+
+    def multiply_add(self, left: Any, right: Any, addend: Any) -> Any:
+        return self.call(f"llvm.fma.v{LANES}f32", FLOATS, left, right, addend)
+
+
+def _generated(returns: Any, given: tuple[Any, ...], body: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
+    """An intrinsic whose body sees arrays as pointers to their data and integers as int64."""
+    wanted = [types.int64 if isinstance(kind, types.Integer) else kind for kind in given]
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[Any]) -> Any:
+        values = [
+            context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
+            for kind, value in zip(wanted, arguments, strict=True)
+        ]
+        result = body(builder, Emitter(builder), *values)
+        return context.get_dummy_value() if result is None else result
+
+    return returns(*wanted), generate
+
+
+@intrinsic
+def measure_tile(_: Any, tiles: Any, tile: Any, queries: Any, row: Any, width: Any, out: Any, at: Any) -> Any:
+    """Write the squared distances from `queries[row]` to the points of `tiles[tile]` (width, LANES) at `out[at:]`."""
+
+    def body(
+        b: Any, emit: Emitter, tiles: Any, tile: Any, queries: Any, row: Any, width: Any, out: Any, at: Any
+    ) -> None:
+        total = cgutils.alloca_once_value(b, FLOATS(None))
+        with cgutils.for_range(b, width) as loop:
+            points = emit.load(tiles, b.mul(b.add(b.mul(tile, width), loop.index), LONG(LANES)), FLOATS)
+            query = b.load(b.gep(queries, [b.add(b.mul(row, width), loop.index)]))
+            difference = b.fsub(emit.repeat(query), points)
+            b.store(emit.multiply_add(difference, difference, b.load(total)), total)
+        emit.store(b.bitcast(b.load(total), INTS), out, at)
+
+    return _generated(types.none, (tiles, tile, queries, row, width, out, at), body)
+
+
+@intrinsic
+def lanes_within(_: Any, values: Any, at: Any, bound: Any) -> Any:
+    """A bit for each of `values[at:at + LANES]` that is at most `bound`."""
+
+    def body(b: Any, emit: Emitter, values: Any, at: Any, bound: Any) -> Any:
+        within = b.icmp_signed("<=", emit.load(values, at, INTS), emit.repeat(b.trunc(bound, INT)))
+        return b.zext(b.bitcast(within, ir.IntType(LANES)), LONG)
+
+    return _generated(types.int64, (values, at, bound), body)
+
+
+@intrinsic
+def first_lane(_: Any, bits: Any) -> Any:
+    """The position of the lowest set bit."""
+    return _generated(types.int64, (bits,), lambda b, emit, bits: b.cttz(bits, ir.IntType(1)(1)))
+
+
+@intrinsic
+def least(_: Any, values: Any, at: Any, tile_count: Any) -> Any:
+    """The least of `values[at:at + tile_count * LANES]`."""
+
+    def body(b: Any, emit: Emitter, values: Any, at: Any, tile_count: Any) -> Any:
+        lowest = cgutils.alloca_once_value(b, INTS([2**31 - 1] * LANES))
+        with cgutils.for_range(b, tile_count) as loop:
+            tile = emit.load(values, b.add(at, b.mul(loop.index, LONG(LANES))), INTS)
+            b.store(emit.call(f"llvm.smin.v{LANES}i32", INTS, b.load(lowest), tile), lowest)
+        return b.sext(emit.call(f"llvm.vector.reduce.smin.v{LANES}i32", INT, b.load(lowest)), LONG)
+
+    return _generated(types.int64, (values, at, tile_count), body)
+
+
+@intrinsic
+def write_probe_keys(
+    _: Any, distances: Any, at: Any, home: Any, slopes: Any, row: Any, base: Any, scale: Any, keys: Any, offset: Any
+) -> Any:
+    """Write the probe keys of the centres `at:at + LANES` at `keys[offset + at:]`.
+
+    A centre's floor is `base + scale * boundary²`, where boundary is the query's distance to the plane halfway between
+    that centre and the `home` one, and `slopes[row:]` holds 1 / (2 * distance) from the home centre to each.
+    """
+
+    def body(b: Any, emit: Emitter, distances: Any, at: Any, home: Any, slopes: Any, row: Any, *rest: Any) -> None:
+        base, scale, keys, offset = rest
+        nearest = emit.repeat(b.fneg(b.bitcast(b.load(b.gep(distances, [home])), FLOAT)))
+        excess = emit.multiply_add(emit.load(distances, at, FLOATS), emit.repeat(FLOAT(ROUNDING_ALLOWANCE)), nearest)
+        excess = b.select(b.fcmp_ordered(">", excess, FLOATS(None)), excess, FLOATS(None))
+        boundary = b.fmul(excess, emit.load(slopes, b.add(row, at), FLOATS))
+        lowest = emit.repeat(b.bitcast(b.trunc(base, INT), FLOAT))
+        floors = b.bitcast(emit.multiply_add(b.fmul(boundary, emit.repeat(scale)), boundary, lowest), INTS)
+        positions = b.add(INTS(list(range(LANES))), emit.repeat(b.trunc(at, INT)))
+        emit.store(b.or_(b.and_(floors, INTS([~POSITION_MASK] * LANES)), positions), keys, b.add(offset, at))
+
+    return _generated(types.none, (distances, at, home, slopes, row, base, scale, keys, offset), body)

@@ -1,0 +1,81 @@
+"""Buckets as flat arrays, the way the search kernel reads them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rarecut.arrays import Ints, Vectors
+from rarecut.neighbors.centres import Centres, empty_tiles, fill_tiles
+from rarecut.neighbors.lanes import LANES
+
+
+class Layout(NamedTuple):
+    """A part is one class's share of one cell, or a piece of a hot one. A slot is one lane of one tile of points.
+
+    The parts of a class and cell start at `first_part[kind, cell]`. Each row of `parts` says where a part's buckets,
+    centre tiles and slopes start, and `first_tile` where a bucket's points do; each ends where the next starts.
+    """
+
+    first_part: Ints
+    parts: Ints
+    centres: Vectors
+    slopes: Vectors
+    first_tile: Ints
+    points: Vectors
+    weights: Ints
+    first_rare_slot: int
+
+
+def starts(sizes: Ints | Sequence[int]) -> Ints:
+    """Where each of some consecutive stretches starts, and where the last ends."""
+    return np.append(0, np.cumsum(sizes, dtype=np.int64))
+
+
+def ranges(first: Ints, sizes: Ints) -> Ints:
+    """`first[i]` to `first[i] + sizes[i] - 1`, for each i in turn."""
+    offsets = starts(sizes)
+    return np.repeat(first - offsets[:-1], sizes) + np.arange(offsets[-1])
+
+
+def flat(lists: pa.ChunkedArray | pa.Array) -> np.ndarray:
+    return pc.list_flatten(lists).to_numpy()
+
+
+def lay_out(buckets: pa.Table, classes: int, cells: int, width: int) -> tuple[Layout, Ints]:
+    """Lay out a `BUCKETS` table that is sorted by kind, cell and piece. Also returns the slot of each point."""
+    kinds, cell, piece = (buckets[name].to_numpy().astype(np.int64) for name in ("kind", "cell", "piece"))
+    place = kinds * (cells + 1) + cell
+    first_bucket = np.flatnonzero(np.diff(place, prepend=-1) | np.diff(piece, prepend=-1))
+    first_part = np.searchsorted(place[first_bucket], np.arange(classes * (cells + 1))).reshape(classes, cells + 1)
+
+    centres = [Centres.of(part) for part in np.split(flat(buckets["centre"]).reshape(-1, width), first_bucket[1:])]
+    first_centre_tile = starts([len(part.tiles) for part in centres])
+    centre_tiles = empty_tiles(first_centre_tile[-1], width)
+    np.concatenate([part.tiles for part in centres], out=centre_tiles)
+    first_slope = starts([part.slopes.size for part in centres])
+
+    sizes = pc.list_value_length(buckets["weights"]).to_numpy().astype(np.int64)
+    first_tile = starts(-(-sizes // LANES))
+    slots = ranges(first_tile[:-1] * LANES, sizes)
+    points, done = empty_tiles(first_tile[-1], width), 0
+    for chunk in buckets["vectors"].chunks:
+        vectors = flat(chunk).reshape(-1, width)
+        fill_tiles(points, slots[done : done + len(vectors)], vectors)
+        done += len(vectors)
+    weights = np.zeros(len(points) * LANES, np.int64)
+    weights[slots] = flat(buckets["weights"])
+
+    layout = Layout(
+        first_part=first_part,
+        parts=np.column_stack([np.append(first_bucket, len(sizes)), first_centre_tile, first_slope]),
+        centres=centre_tiles,
+        slopes=np.concatenate([part.slopes.ravel() for part in centres]),
+        first_tile=first_tile,
+        points=points,
+        weights=weights,
+        first_rare_slot=int(first_tile[np.searchsorted(kinds, 1)]) * LANES,
+    )
+    return layout, slots

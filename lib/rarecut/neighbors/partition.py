@@ -1,0 +1,70 @@
+"""Hashing reference rows twice: into cells that all classes share, then each class's part of a cell into buckets."""
+
+import numpy as np
+import pyarrow as pa
+
+from rarecut.arrays import Ints, Vectors
+from rarecut.neighbors.centres import MAX_CENTRES, assign, tiled
+from rarecut.neighbors.families import place_centres
+from rarecut.neighbors.vectors import distinct
+
+BUCKET_POINTS = 96
+
+BUCKETS = pa.schema(
+    [
+        ("kind", pa.int32()),
+        ("cell", pa.int32()),
+        ("piece", pa.int32()),
+        ("centre", pa.list_(pa.float32())),
+        ("vectors", pa.list_(pa.float32())),
+        ("weights", pa.list_(pa.int64())),
+    ]
+)
+
+
+def learn_cells(sample: Vectors, rows: int, family: str, seed: int) -> Vectors:
+    """The cell centres for a table of `rows` rows, from a sample. Cells with close numbers lie close together."""
+    points, _ = distinct(sample)
+    buckets = rows * len(points) / len(sample) / BUCKET_POINTS
+    count = min(int(np.sqrt(buckets)), MAX_CENTRES) if buckets > 16 else 1
+    return _in_spatial_order(place_centres(family, points, count, seed))
+
+
+def _in_spatial_order(centres: Vectors) -> Vectors:
+    if len(centres) <= 2:
+        return centres
+    along_widest = centres[np.argsort(centres[:, centres.var(axis=0, dtype=np.float64).argmax()], kind="stable")]
+    return np.concatenate([_in_spatial_order(half) for half in np.array_split(along_widest, 2)])
+
+
+def hash_rows(
+    vectors: Vectors, units: Ints, kinds: Ints, cells: Ints, family: str, seed: int, piece: int = 0
+) -> tuple[pa.Table, Ints]:
+    """A `BUCKETS` table, by kind and cell, that holds equal vectors once; and each row's point, counted through it.
+
+    The table does not depend on the order of the rows, nor on which other cells are hashed with them.
+    """
+    parts = kinds.astype(np.int64) * MAX_CENTRES + cells
+    order = np.argsort(parts, kind="stable")
+    point_of_row = np.empty(len(vectors), np.int64)
+    tables, points_before = [], 0
+    for rows in np.split(order, np.flatnonzero(np.diff(parts[order])) + 1):
+        points, position = distinct(vectors[rows])
+        centres = place_centres(family, points, min(round(len(points) / BUCKET_POINTS), MAX_CENTRES), seed)
+        used, bucket, sizes = np.unique(assign(points, tiled(centres)), return_inverse=True, return_counts=True)
+        by_bucket = np.argsort(bucket, kind="stable")
+        position = np.argsort(by_bucket)[position]
+        weights = np.zeros(len(points), np.int64)
+        np.add.at(weights, position, units[rows])
+        point_of_row[rows] = points_before + position
+        points_before += len(points)
+
+        offsets, width = np.append(0, sizes.cumsum()), vectors.shape[1]
+        columns = [np.full(len(used), value, np.int32) for value in (kinds[rows[0]], cells[rows[0]], piece)]
+        columns += [
+            pa.ListArray.from_arrays(np.arange(len(used) + 1) * width, centres[used].ravel()),
+            pa.ListArray.from_arrays(offsets * width, points[by_bucket].ravel()),
+            pa.ListArray.from_arrays(offsets, weights),
+        ]
+        tables.append(pa.table(columns, schema=BUCKETS))
+    return pa.concat_tables(tables), point_of_row

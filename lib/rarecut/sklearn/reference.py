@@ -1,0 +1,70 @@
+"""What the estimators on vectors share: scaling, the index, and probing set to a fidelity."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.preprocessing import StandardScaler
+
+from rarecut.arrays import Floats, Ints, Vectors
+from rarecut.errors import RarecutError
+from rarecut.neighbors import Calibration, LeaveOut, calibrate, calibration_rows, to_vectors
+from rarecut.neighbors.fidelity import check_fidelity
+from rarecut.neighbors.vectors import check_width
+
+ROWS_IN_CACHE = 2048
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Rows to vectors. Centring comes first, in float64, so that large values close together stay apart."""
+
+    centre: Floats
+    spread: Floats
+    metric: str
+
+    @classmethod
+    def fit(cls, rows: np.ndarray, weights: Floats | None, scaling: str, metric: str) -> "Scaling":
+        check_width(width := rows.shape[1])
+        if scaling == "standard":
+            scaler = StandardScaler().fit(rows.astype(np.float64), sample_weight=weights)
+            return cls(scaler.mean_, scaler.scale_, metric)
+        if scaling != "none":
+            raise RarecutError(f"There is no scaling {scaling!r} for estimators. Choose standard or none.")
+        # A value that occurs keeps whole numbers whole, and so keeps their ties.
+        centre = np.zeros(width) if metric == "cosine" else np.quantile(rows, 0.5, axis=0, method="lower")
+        return cls(centre.astype(np.float64), np.ones(width), metric)
+
+    def vectors(self, rows: np.ndarray) -> Vectors:
+        vectors = np.empty(rows.shape, np.float32)
+        for start in range(0, len(rows), ROWS_IN_CACHE):
+            some = slice(start, start + ROWS_IN_CACHE)
+            vectors[some] = to_vectors((rows[some] - self.centre) / self.spread, self.metric)
+        return vectors
+
+
+def thread_count(n_jobs: int | None) -> int:
+    return int(effective_n_jobs(n_jobs))
+
+
+def fit_reach(
+    score: Callable[[Vectors, float, LeaveOut], Floats],
+    vectors: Vectors,
+    kinds: Ints,
+    weights: Floats | None,
+    *,
+    search: str,
+    fidelity: float,
+    seed: int,
+    k: int | None = None,
+) -> Calibration:
+    """Calibrate `score(queries, reach, leave_out)` on some of the reference rows. Give `k` for kNN scores."""
+    if search not in ("hashed", "exact"):
+        raise RarecutError(f"There is no search {search!r}. Choose hashed or exact.")
+    check_fidelity(fidelity)
+    rows = calibration_rows(kinds, seed, k)
+    leave_out = LeaveOut(kinds[rows], None if weights is None else weights[rows])
+    return calibrate(
+        lambda reach: score(vectors[rows], reach, leave_out), kinds[rows] > 0, 1 if search == "exact" else fidelity
+    )
