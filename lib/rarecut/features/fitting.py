@@ -1,0 +1,103 @@
+"""Fitting a feature space to labelled rows."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow.compute as pc
+
+from rarecut.arrays import Floats, Ints
+from rarecut.errors import RarecutError, suggestion
+from rarecut.features.categories import Categories, Folds
+from rarecut.features.inputs import Input, category_codes, input_name, input_type
+from rarecut.features.rows import Rows
+from rarecut.features.space import Axis, FeatureSpace, read_signals
+from rarecut.neighbors import MAX_FEATURES
+
+SCALINGS = ("standard", "learned", "none")
+MAX_CATEGORIES = 50_000  # over all text columns, which keeps a stored space to a few megabytes
+
+
+def fit_features(
+    rows: Rows, names: Sequence[str], *, scaling: str, metric: str = "euclidean", seed: int = 0
+) -> FeatureSpace:
+    """Fit the encodings and the scaling. `names` are the user's names for the columns of `rows.table`."""
+    if scaling not in SCALINGS:
+        raise RarecutError(f"There is no scaling {scaling!r}. {suggestion(scaling, SCALINGS)}")
+    splitter = Folds.fit(rows.times)
+    folds = splitter.of(rows.keys, rows.groups, rows.times)
+    inputs = fit_inputs(rows, names, folds)
+    signals, status = read_signals(inputs, rows.table, folds)
+    require_few_features(sum(1 if c.categories else len(s) for c, s in zip(inputs, signals, strict=True)))
+    if status.any():
+        rows, signals = rows.where(status == 0), [[values[status == 0] for values in column] for column in signals]
+    axes = list(_plain_axes(inputs, signals, rows.mass, scaling, metric, indicators=True))
+    if len(axes) > MAX_FEATURES:
+        axes = list(_plain_axes(inputs, signals, rows.mass, scaling, metric, indicators=False))
+    # Where nothing varies, every row is the same point.
+    axes = axes or [Axis(input=0, signal=0, knots=(0.0,), values=(0.0,))]
+    return FeatureSpace(inputs=inputs, axes=tuple(axes), folds=splitter, scaling=scaling, metric=metric)
+
+
+def require_few_features(count: int) -> None:
+    if count > MAX_FEATURES:
+        raise RarecutError(
+            f"There are {count:,} features, counting each element of an array and four for a time, and the limit is "
+            f"{MAX_FEATURES:,}. Choose some with --features or --exclude, or shorten the arrays, as by PCA."
+        )
+
+
+def fit_inputs(rows: Rows, names: Sequence[str], folds: Ints) -> tuple[Input, ...]:
+    columns = [rows.table[input_name(position)] for position in range(len(names))]
+    types = [input_type(values.type) for values in columns]
+    inputs = []
+    for name, kind, values in zip(names, types, columns, strict=True):
+        if kind == "text":
+            limit = MAX_CATEGORIES // types.count("text")
+            categories = Categories.fit(category_codes(values), rows.rare, folds, limit)
+            inputs.append(Input(name=name, type=kind, categories=categories))
+        elif kind == "array":
+            lengths = pc.list_value_length(values).drop_null().to_numpy()
+            if not lengths.any():
+                raise RarecutError(f"Every array in {name!r} is null or empty. Leave it out with --exclude.")
+            inputs.append(Input(name=name, type=kind, length=int(np.bincount(lengths[lengths > 0]).argmax())))
+        else:
+            inputs.append(Input(name=name, type=kind))
+    return tuple(inputs)
+
+
+def _plain_axes(
+    inputs: Sequence[Input], signals: list[list[Floats]], mass: Floats, scaling: str, metric: str, *, indicators: bool
+) -> Iterator[Axis]:
+    """Numbers standardised or as they are. Log-odds and indicators keep their own units."""
+    for position, (column, own) in enumerate(zip(inputs, signals, strict=True)):
+        if column.categories is not None:
+            few = 0 < len(column.categories.codes) == len(column.categories.common)
+            wanted = range(1 if few else 0, len(own)) if indicators else range(1)
+            yield from (Axis(input=position, signal=s) for s in wanted if len(np.unique(own[s])) > 1)
+            continue
+        gaps_marked = np.zeros(len(mass), dtype=bool)
+        for signal, values in enumerate(own):
+            gaps = np.isnan(values)
+            if gaps.all():
+                continue
+            middle, mean, deviation = _moments(values[~gaps], mass[~gaps])
+            if scaling == "none" or deviation > 0:
+                scale = 1.0 if scaling == "none" else 1 / deviation
+                # Distance ignores the centre, and the median keeps the most digits in float32. Angles depend on it.
+                centre = middle if metric == "euclidean" else 0.0 if scaling == "none" else mean
+                yield Axis(input=position, signal=signal, centre=centre, scale=scale, missing=(mean - centre) * scale)
+            if indicators and gaps.any() and not np.array_equal(gaps, gaps_marked):
+                gaps_marked = gaps
+                yield Axis(input=position, signal=signal, knots=(0.0,), values=(0.0,), missing=1.0)
+
+
+def _moments(values: Floats, mass: Floats) -> tuple[float, float, float]:
+    """The median, and the weighted mean and standard deviation, with no overflow."""
+    middle = float(np.quantile(values, 0.5, method="lower"))
+    halves = values / 2 - middle / 2
+    widest = np.abs(halves).max()
+    if widest < 1e-300:
+        return middle, middle, 0.0
+    mean = np.average(halves / widest, weights=mass)
+    deviation = np.sqrt(np.average((halves / widest - mean) ** 2, weights=mass))
+    return middle, float(middle + 2 * mean * widest), float(2 * deviation * widest)

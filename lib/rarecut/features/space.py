@@ -1,0 +1,92 @@
+"""The fitted feature space: a row's columns in, its vector out."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rarecut.arrays import Floats, Ints, Vectors
+from rarecut.features.categories import Folds
+from rarecut.features.inputs import Input, Statuses, input_name
+from rarecut.neighbors import to_vectors
+from rarecut.neighbors.vectors import LARGEST_COORDINATE
+from rarecut.record import Record
+
+
+class Axis(Record):
+    """One coordinate, from one signal of one input: (x - centre) * scale, or a line through (knots, values).
+
+    The line is level beyond its ends. A missing value goes to `missing`.
+    """
+
+    input: int
+    signal: int
+    centre: float = 0.0
+    scale: float = 1.0
+    knots: tuple[float, ...] = ()
+    values: tuple[float, ...] = ()
+    missing: float = 0.0
+
+    def place(self, signal: Floats, out: Floats) -> None:
+        if self.knots:
+            out[:] = np.interp(signal, self.knots, self.values)
+        else:
+            with np.errstate(over="ignore"):
+                np.multiply(np.subtract(signal, self.centre, out=out), self.scale, out=out)
+            np.clip(out, -LARGEST_COORDINATE, LARGEST_COORDINATE, out=out)
+        np.copyto(out, self.missing, where=np.isnan(signal))
+
+
+class Encoded(NamedTuple):
+    """(n, d) vectors, and codes into STATUSES. A row whose status is not 0 has a vector of zeros."""
+
+    vectors: Vectors
+    status: Statuses
+
+
+class FeatureSpace(Record):
+    """Every step works on one value at a time, so a row's vector never depends on its batch."""
+
+    inputs: tuple[Input, ...]
+    axes: tuple[Axis, ...]
+    folds: Folds
+    scaling: str
+    metric: str
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.inputs)
+
+    @property
+    def dimensions(self) -> int:
+        return len(self.axes)
+
+    def encode(
+        self,
+        batch: pa.RecordBatch | pa.Table,
+        keys: Ints | None = None,
+        groups: Ints | None = None,
+        times: Floats | None = None,
+    ) -> Encoded:
+        """Give the keys, groups and times of reference rows, so that none is encoded with its own label."""
+        folds = None if keys is None else self.folds.of(keys, groups, times)
+        signals, status = read_signals(self.inputs, batch, folds)
+        points = np.empty((self.dimensions, batch.num_rows))
+        for axis, out in zip(self.axes, points, strict=True):
+            axis.place(signals[axis.input][axis.signal], out)
+        vectors = to_vectors(points.T, self.metric)
+        vectors[status != 0] = 0
+        return Encoded(vectors, status)
+
+    def health(self, batch: pa.RecordBatch | pa.Table) -> dict[str, tuple[int, int]]:
+        """For each column, the numbers of missing values and of unknown categories."""
+        return {column.name: column.health(batch[input_name(i)]) for i, column in enumerate(self.inputs)}
+
+
+def read_signals(
+    inputs: Sequence[Input], batch: pa.RecordBatch | pa.Table, folds: Ints | None
+) -> tuple[list[list[Floats]], Statuses]:
+    """Each input's signals, and each row's status."""
+    status = np.zeros(batch.num_rows, dtype=np.int8)
+    return [column.signals(batch[input_name(i)], folds, status) for i, column in enumerate(inputs)], status

@@ -1,0 +1,131 @@
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import numpy as np
+import pytest
+from pyspark.ml.linalg import Vectors, VectorUDT
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from rarecut import RarecutError
+from rarecut.features import STATUSES, FeatureSpace
+from rarecut.spark import sample
+from rarecut.spark.batches import collect_table
+from rarecut.spark.columns import GROUP, KEY, KIND, TIME, WEIGHT
+from rarecut.spark.space import feature_inputs, fit_space
+
+FIXED = {"scorer": "knn", "k": 3, "scaling": "standard", "metric": "euclidean", "seed": 0, "window": 0.0}
+TYPES = {
+    "whole": "bigint",
+    "money.eur": "decimal(10,2)",
+    "flag": "boolean",
+    "shop": "string",
+    "at": "timestamp",
+    "clock": "timestamp_ntz",
+    "day": "date",
+    "lags": "array<float>",
+}
+NAMES = [*TYPES, "embedding"]
+
+
+def labelled(frame, kind, key="id"):
+    working = {KEY: F.xxhash64(key), KIND: kind.cast("int"), WEIGHT: F.lit(1.0), GROUP: F.lit(0).cast("long")}
+    return frame.withColumns(working | {TIME: F.lit(None).cast("double")})
+
+
+def encoded(frame, space, timezone="UTC"):
+    return space.encode(collect_table(frame.select("id", *feature_inputs(frame, space, timezone))).sort_by("id"))
+
+
+@pytest.fixture(scope="module")
+def every_type(spark):
+    def row(i):
+        at, lags = datetime(2025, 3, 1) + timedelta(hours=7 * i), [float(i), float(i % 3)]
+        values = i, Decimal(i) / 4, i % 2 == 0, "abc"[i % 3], at.replace(tzinfo=UTC), at, at.date(), lags
+        return i, *values, Vectors.sparse(2, {i % 2: i + 1.0})
+
+    schema = ", ".join(f"`{name}` {kind}" for name, kind in {"id": "int", **TYPES}.items())
+    fields = spark.createDataFrame([], schema).schema.fields
+    rows = [*map(row, range(11)), (11, *[None] * len(NAMES))]
+    return spark.createDataFrame(rows, StructType(fields).add("embedding", VectorUDT()))
+
+
+@pytest.fixture(scope="module")
+def fitted(every_type):
+    return fit_space(labelled(every_type, F.col("id") < 4), NAMES, counts=[8, 4], **FIXED)
+
+
+def test_a_dozen_rows_of_every_type_and_of_nulls_get_their_own_vectors(every_type, fitted):
+    space = FeatureSpace.model_validate_json(fitted.space.model_dump_json())
+    vectors, status = encoded(every_type.select(sorted(f"`{name}`" for name in every_type.columns)), space)
+    assert {STATUSES[code] for code in status} == {"ok"}
+    assert {axis.input for axis in space.axes} == set(range(len(NAMES)))
+    assert len(np.unique(vectors, axis=0)) == 12
+    np.testing.assert_array_equal(np.unique(vectors, axis=0), np.unique(fitted.sample.vectors, axis=0))
+
+
+def test_times_are_read_on_the_models_clock_and_never_the_sessions(spark, every_type):
+    frame = every_type.select("id", "at")
+    before = spark.conf.get("spark.sql.session.timeZone")
+    spark.conf.set("spark.sql.session.timeZone", "America/Denver")
+    try:
+        table = collect_table(frame.select("id", *feature_inputs(frame, ["at"], "Asia/Tokyo"))).sort_by("id")
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", before)
+    assert table.column(1)[0].as_py().timestamp() == datetime(2025, 3, 1, 9, tzinfo=UTC).timestamp()
+
+
+def test_another_numeric_type_and_an_empty_column_are_no_error(every_type, fitted):
+    def with_whole(values):
+        return encoded(every_type.withColumn("whole", values), fitted.space).vectors
+
+    np.testing.assert_array_equal(with_whole(F.col("whole").cast("float")), with_whole(F.col("whole")))
+    np.testing.assert_array_equal(with_whole(F.lit(None).cast("string")), with_whole(F.lit(None).cast("int")))
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "message"),
+    [
+        ("whole", lambda: F.when(F.col("id") == 7, "n/a").otherwise("3"), "text, such as 'n/a', but training had num"),
+        ("lags", lambda: F.lit(date(2025, 1, 1)), "training had arrays"),
+        ("shop", lambda: F.create_map(F.lit(1), F.lit(2)), "map<int,int>, which cannot be a feature"),
+    ],
+)
+def test_a_column_of_another_type_is_refused(every_type, fitted, name, values, message):
+    with pytest.raises(RarecutError, match=message):
+        feature_inputs(every_type.withColumn(name, values()), fitted.space)
+
+
+def test_a_missing_column_is_named_with_the_nearest(every_type, fitted):
+    with pytest.raises(RarecutError, match="no column 'shop'. Did you mean 'shops'"):
+        feature_inputs(every_type.withColumnRenamed("shop", "shops"), fitted.space)
+
+
+def test_a_long_array_is_refused_before_it_is_collected(spark):
+    frame = labelled(spark.range(12).withColumn("wide", F.array_repeat(F.lit(1.0), 5000)), F.col("id") < 4)
+    with pytest.raises(RarecutError, match="5,000 features.*limit is 1,024"):
+        fit_space(frame, ["wide"], counts=[8, 4], **FIXED)
+
+
+def test_the_sample_is_bounded_keeps_the_rare_rows_and_ignores_partitioning(spark, monkeypatch):
+    monkeypatch.setattr(sample, "MOST_ROWS", 2000)
+    frame = labelled(spark.range(20_000).withColumn("x", F.sin("id")), F.col("id") % 100 == 0)
+    one, many = (fit_space(frame.repartition(n), ["x"], counts=[19_800, 200], **FIXED) for n in (1, 7))
+    assert one.space == many.space
+    np.testing.assert_array_equal(one.sample.keys, many.sample.keys)
+    assert one.sample.kinds.sum() == 200
+    assert len(one.sample.kinds) == pytest.approx(2000, rel=0.1)
+    assert one.space.axes[0].scale == pytest.approx(2**0.5, rel=0.05)
+
+
+def test_repeated_rows_with_no_id_are_sampled_in_proportion(spark, monkeypatch):
+    monkeypatch.setattr(sample, "MOST_ROWS", 1100)
+    frame = spark.range(10_100).select((F.col("id") % 4).alias("x"), (F.col("id") < 100).alias("rare"))
+    found = fit_space(labelled(frame, F.col("rare"), "x"), ["x"], counts=[10_000, 100], repeats=True, **FIXED).sample
+    assert np.unique(found.vectors[found.kinds == 0], return_counts=True)[1].tolist() == [250] * 4
+
+
+def test_a_small_kind_is_kept_whole_beside_a_large_one():
+    counts = [10**9, 50, 10**6]
+    kept = np.multiply(sample.sampling_rates(counts, width=10), counts)
+    np.testing.assert_allclose(kept, [200_000, 50, 99_950])
