@@ -1,0 +1,110 @@
+"""How far to trust a rule: the paper's bound, a bootstrap of the histogram, and reasons for doubt."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from rarecut.arrays import Floats
+from rarecut.thresholds.histogram import ScoreHistogram
+from rarecut.thresholds.outcomes import ALERTS, REVIEWS, Outcomes, ratio, tallies
+from rarecut.thresholds.rows import AMOUNT, AMOUNT_SQUARED, POSITIVE, ROWS, WEIGHT, WEIGHT_SQUARED
+from rarecut.thresholds.sweep import Problem, Rule
+
+FEW_POSITIVES = 30
+_FEW_CAUGHT = 10
+_RESAMPLES = 400
+
+
+def uniform_bound(rows: float, risk: float = 0.05) -> float:
+    """But for this risk, every rule's four shares are this close to the true ones (Singh and Khim, Lemma 6)."""
+    return math.sqrt(8 / rows * math.log(32 * (2 * rows + 1) / risk))
+
+
+def places_around(histogram: ScoreHistogram, rule: Rule, each_side: int) -> Floats:
+    """Places from the first bin to past the last, densest near the rule. Place 2.5 is half way through bin 2."""
+    above = np.concatenate([[0.0], np.cumsum(histogram.rows)])
+    offsets = np.geomspace(1, above[-1], each_side)
+    rows = above[rule.bin] + rule.p * histogram.rows[rule.bin] + np.concatenate([-offsets, offsets])
+    return np.interp(rows, above, np.arange(len(above)))
+
+
+def slices(histogram: ScoreHistogram, places: Floats) -> Floats:
+    """The histogram's sums from each of these rising places to the next."""
+    bins = np.minimum(places.astype(np.int64), len(histogram.low) - 1)
+    above = np.cumsum(histogram.sums, axis=2)[:, :, bins] - (1 - (places - bins)) * histogram.sums[:, :, bins]
+    return np.maximum(np.diff(above, axis=2), 0.0)
+
+
+def resampled(sums: Floats, seed: int) -> Floats:
+    """A Poisson bootstrap of slices' sums, as tallies of shape (5, resamples, slices).
+
+    Weights and amounts vary within a slice, so the draws match the mean and variance that resampling rows would give.
+    """
+    random = np.random.default_rng(seed % 2**64)
+    weight, squares = sums[WEIGHT], sums[WEIGHT_SQUARED]
+    rows = np.where(squares > 0, np.minimum(ratio(weight**2, squares), sums[ROWS]), sums[ROWS])
+    drawn = random.poisson(rows[:, None], (3, _RESAMPLES, rows.shape[1]))
+    each = np.where(rows > 0, ratio(weight, rows), 0.0)
+    mean, square = (np.where(rows[POSITIVE] > 0, ratio(sums[q, POSITIVE], rows[POSITIVE]), 0.0) for q in _MONEY)
+    amounts = drawn[POSITIVE] * mean
+    if mean.any():
+        scale = np.maximum(np.where(mean > 0, ratio(square, mean), 1.0) - mean, 1e-9 * mean)
+        amounts = random.gamma(amounts / scale, scale)
+    negatives, positives, unlabelled = drawn * each[:, None]
+    return tallies(negatives, positives, unlabelled, amounts)
+
+
+_MONEY = (AMOUNT, AMOUNT_SQUARED)
+
+
+def intervals(histogram: ScoreHistogram, problem: Problem, rule: Rule, seed: int) -> dict[str, tuple[float, float]]:
+    """95% intervals: for this rule's figures on other samples, and for the t that those samples would choose."""
+    chosen = rule.bin + rule.p
+    places = places_around(histogram, rule, each_side=100)
+    if problem.coin:  # only a bin of many rows is worth dividing
+        bins = np.minimum(places.astype(np.int64), len(histogram.low) - 1)
+        places = np.where(histogram.rows[bins] > 1, places, np.round(places))
+    else:
+        places = np.round(places)
+    places = np.unique([0.0, chosen, *places, len(histogram.low)])
+    flagged = np.pad(resampled(slices(histogram, places), seed).cumsum(axis=2), [(0, 0), (0, 0), (1, 0)])
+    flagged = flagged[:, flagged[REVIEWS, :, -1] > 0]
+    curves = Outcomes(flagged, flagged[:, :, -1:], len(histogram.days))
+    values, allowed = problem.objective(curves), problem.allows(curves)
+
+    here = np.searchsorted(places, chosen)
+    at_rule = replace(curves, flagged=flagged[:, :, here : here + 1])
+    best = places[np.where(allowed, values, -np.inf).argmax(axis=1)][allowed.any(axis=1)]
+    cuts = histogram.low[np.maximum(np.ceil(best).astype(np.int64) - 1, 0)]
+    draws = {"t": np.append(cuts, rule.t(histogram)), "value": values[:, here]}
+    draws |= {quantity: at_rule.rate(quantity) for quantity in ("precision", "recall", "alert_rate")}
+    ends = {name: np.quantile(drawn, [0.025, 0.975], method="nearest") for name, drawn in draws.items()}
+    return {name: (float(low), float(high)) for name, (low, high) in ends.items()}
+
+
+def doubts(histogram: ScoreHistogram, problem: Problem, rule: Rule, outcome: Outcomes) -> list[str]:
+    """What the user should know before relying on the rule."""
+    found = []
+    if not problem.monotone:
+        found.append(
+            "The measure can fall when a mistake is corrected, so it may reward errors and the best cut may be missed. "
+            "Measures are maximised: write a loss with a minus sign."
+        )
+    positives = histogram.sums[ROWS, POSITIVE]
+    caught = positives[: rule.bin].sum() + rule.p * positives[rule.bin]
+    if positives.sum() < FEW_POSITIVES or caught < _FEW_CAUGHT:
+        found.append(
+            f"Few positives decide this cut: it flags {caught:,.4g} of {positives.sum():,.0f}. "
+            "Read its intervals, and tune on more labelled rows if you can."
+        )
+    alerts, reviews = outcome.flagged[ALERTS], outcome.flagged[REVIEWS]
+    passed, passed_labelled = outcome.totals[ALERTS] - alerts, outcome.totals[REVIEWS] - reviews
+    above, below = float(ratio(reviews, alerts)), float(ratio(passed_labelled, passed))
+    if histogram.unlabelled.any() and passed > 0 and above > 3 * below:
+        found.append(
+            f"{above:.1%} of rows above the cut have a label, and {below:.1%} below it, as when only alerts are "
+            "reviewed. Missed positives then go unseen and recall looks too high. Label a random sample of the "
+            "other rows and weight it, or use a list of all positives with --positives-only."
+        )
+    return found

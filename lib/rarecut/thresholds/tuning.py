@@ -1,0 +1,126 @@
+"""From a histogram and a goal to a threshold."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from rarecut.errors import RarecutError, RarecutWarning
+from rarecut.thresholds.goal import Goal
+from rarecut.thresholds.histogram import ScoreHistogram
+from rarecut.thresholds.measures import parse_measure
+from rarecut.thresholds.outcomes import Outcomes
+from rarecut.thresholds.refine import Recount, refined_sweep
+from rarecut.thresholds.rows import POSITIVE, ROWS, UNLABELLED, Rows
+from rarecut.thresholds.sweep import Problem
+from rarecut.thresholds.threshold import Threshold
+from rarecut.thresholds.trust import doubts, intervals, uniform_bound
+
+
+def best_threshold(
+    histogram: ScoreHistogram,
+    measure: str | Callable[..., Any] | None = None,
+    *,
+    constraints: Iterable[str] = (),
+    confidence: float | None = None,
+    coin: bool = True,
+    seed: int = 0,
+) -> Threshold:
+    """The best rule that the histogram can tell apart; its `gap` is the most that binning has cost.
+
+    The measure is a name, arithmetic in tn, fp, fn and tp, or a function of those shares. It is f1 by default, or
+    recall under an alert budget. `confidence` makes an fpr cap or a recall floor hold on new data.
+
+    >>> histogram = ScoreHistogram.from_arrays([0.5] * 200, [0, 1] * 100)
+    >>> best_threshold(histogram, constraints=["alert_rate <= 0.25"]).p
+    0.25
+    """
+    return solve(histogram, Goal(measure, constraints, confidence, coin), seed=seed)[0]
+
+
+def tune_threshold(
+    scores: ArrayLike,
+    labels: ArrayLike,
+    measure: str | Callable[..., Any] | None = None,
+    *,
+    weights: ArrayLike | None = None,
+    amounts: ArrayLike | None = None,
+    days: ArrayLike | None = None,
+    constraints: Iterable[str] = (),
+    confidence: float | None = None,
+    coin: bool = True,
+    seed: int = 0,
+) -> Threshold:
+    """The exact best rule for any model's scores. Arguments are those of `from_arrays` and `best_threshold`.
+
+    >>> tune_threshold(range(100), [0] * 60 + [1] * 40, "f1").t
+    60.0
+    """
+    goal = Goal(measure, constraints, confidence, coin)
+    rows = Rows.checked(scores, labels, weights, amounts, days)
+    return solve(ScoreHistogram.from_rows(rows), goal, rows.closer, seed)[0]
+
+
+def solve(
+    histogram: ScoreHistogram, goal: Goal, recount: Recount | None = None, seed: int = 0
+) -> tuple[Threshold, ScoreHistogram]:
+    """The threshold, and the histogram as `recount` has refined it."""
+    problem = Problem.pose(goal, histogram)
+    histogram, found = refined_sweep(histogram, problem, recount)
+    if (rule := found.best) is None:
+        hint = " A cut inside a bin may do it: tune_threshold looks there." if found.open_bins.any() else ""
+        raise RarecutError(_nearest_possible(histogram, goal, problem, recount) + hint)
+    outcome = Outcomes.of_bins(histogram).inside(rule.bin, rule.p)
+    figures: dict[str, Any] = dict(zip(("tn", "fp", "fn", "tp"), map(float, outcome.confusion()), strict=True))
+    quantities = ["precision", "recall", "fpr", "alert_rate"]
+    quantities += ["alerts_per_day"] * bool(histogram.days) + ["amount_recall"] * bool(histogram.amounts.any())
+    figures |= {quantity: float(outcome.rate(quantity)) for quantity in quantities}
+    threshold = Threshold(
+        t=rule.t(histogram),
+        p=rule.p,
+        measure=parse_measure(goal.measure).name,
+        value=rule.value,
+        gap=found.gap,
+        coin_gain=None if found.plain is None else 0.0 if rule is found.plain else rule.value - found.plain.value,
+        unlabelled=histogram.unlabelled.sum(),
+        unscored=histogram.unscored,
+        intervals=intervals(histogram, problem, rule, seed),
+        uniform_bound=uniform_bound(histogram.sums[ROWS, :UNLABELLED].sum()),
+        warnings=tuple(doubts(histogram, problem, rule, outcome)),
+        **figures,
+    )
+    for doubt in threshold.warnings:
+        warnings.warn(doubt, RarecutWarning, stacklevel=3)
+    return threshold, histogram
+
+
+def _nearest_possible(histogram: ScoreHistogram, goal: Goal, problem: Problem, recount: Recount | None) -> str:
+    """For constraints that no rule meets, say how near each can come while the others hold."""
+    asked, applied = goal.limits, problem.constraints
+    positives = histogram.sums[ROWS, POSITIVE].sum()
+    sentences: list[str] = []
+    # Where easing one constraint is not enough, explain a shorter list that is already impossible.
+    for count in range(len(applied), 0, -1):
+        for place, limit in enumerate(applied[:count]):
+            others = [other for other in range(count) if other != place]
+            eased = replace(
+                problem, objective=limit.merit, constraints=tuple(applied[i] for i in others), monotone=True
+            )
+            histogram, found = refined_sweep(histogram, eased, recount)
+            if found.best is None:
+                continue
+            # Rounded the easy way, so that the figure can be used as it is printed.
+            digits = Context(prec=4, rounding=ROUND_FLOOR if limit.is_floor else ROUND_CEILING)
+            nearest = float(digits.create_decimal(f"{abs(found.best.value):.14g}"))
+            wanted = f"{asked[place]}" + (f" ({limit.bound:.4g} for that confidence)" if limit != asked[place] else "")
+            beside = " with " + " and ".join(str(asked[other]) for other in others) if others else ""
+            sentences.append(
+                f"No threshold reaches {wanted}{beside}: the best is {nearest:g}, on {positives:,.0f} positives. "
+                + ("Lower the floor." if limit.is_floor else "Raise the cap.")
+            )
+        if sentences:
+            break
+    return " ".join(sentences)
