@@ -1,0 +1,81 @@
+"""What a table's name stands for, and how names are spelt for Spark."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import AnalysisException, IllegalArgumentException, ParseException, PySparkException
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from rarecut.errors import RarecutError
+from rarecut.store import files
+
+DATA_FILE = re.compile(r"\.(parquet|parq|pq|csv|tsv|txt|gz|bz2|json|jsonl|orc|avro|xlsx?|zip)$", re.IGNORECASE)
+NAME_PART = r"\w+|`(?:[^`]|``)+`"
+
+
+@dataclass(frozen=True)
+class Day:
+    """The partition that a dated run replaces."""
+
+    column: str
+    date: date
+
+    @property
+    def condition(self) -> str:
+        return f"{quoted(self.column)} = DATE '{self.date.isoformat()}'"
+
+
+def is_path(name: str) -> bool:
+    return "/" in name or bool(DATA_FILE.search(name)) or Path(name).exists()
+
+
+def is_hidden(name: str) -> bool:
+    """Whether Spark passes over a file or folder of this name."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def column(name: str) -> Column:
+    """The column of exactly this name, whatever dots, spaces or backticks it holds."""
+    return F.col(quoted(name))
+
+
+def catalog_name(name: str) -> str:
+    """The name with every part quoted, which makes it safe inside a statement."""
+    if not re.fullmatch(rf"({NAME_PART})(\.({NAME_PART}))*", name):
+        raise RarecutError(f"{name!r} is neither a catalog name nor a path that exists. For a path, write ./{name}.")
+    return ".".join(part if part.startswith("`") else quoted(part) for part in re.findall(NAME_PART, name))
+
+
+def spark_path(uri: str) -> str:
+    """Spark would look for a bare path on the cluster's default file system. Databricks wants its volumes bare."""
+    return "file://" + uri if files.is_local(uri) and not uri.startswith("/Volumes/") else uri
+
+
+def literal_path(uri: str) -> str:
+    """For Spark's file readers, which take every path for a pattern."""
+    return re.sub(r"([\\*?\[\]{}])", r"\\\1", spark_path(uri))
+
+
+@contextmanager
+def explained(doing: str, way_out: str) -> Iterator[None]:
+    """Report Spark's objection to a name, an option or an expression as a user's mistake."""
+    try:
+        yield
+    except (PySparkException, Py4JJavaError) as error:
+        text = str(error.java_exception) if isinstance(error, Py4JJavaError) else str(error)
+        reason = re.split(r"\n|\s*SQLSTATE", text.strip())[0].rstrip(".;")
+        if re.search(r"DATA_SOURCE_NOT_FOUND|ClassNotFound|Cannot find catalog plugin|DELTA_CONFIGURE_SPARK", text):
+            way_out = "Start Spark with that format's jars and settings, which docs/lakes.md lists."
+        elif not isinstance(error, AnalysisException | IllegalArgumentException | ParseException):
+            raise
+        raise RarecutError(f"Cannot {doing}: {reason}. {way_out}") from error

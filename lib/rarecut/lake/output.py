@@ -1,0 +1,171 @@
+"""Where scores are published, and what must never be overwritten."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterable
+from datetime import date as Date
+from pathlib import Path
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from rarecut.errors import RarecutError, RarecutWarning, suggestion
+from rarecut.lake import swap
+from rarecut.lake.folders import ParquetFolder
+from rarecut.lake.names import Day, catalog_name, column, explained, is_path
+from rarecut.lake.schemas import common_schema, conform, retyped, scored_prefixes
+from rarecut.lake.tables import CatalogTable, describe, table_at, table_format, table_named
+from rarecut.store import files
+
+FORMATS = ("parquet", "delta", "iceberg")
+ELSEWHERE = "Choose another --output."
+
+
+class Output:
+    """A scored table, or one day of it, about to be written. Its guards run at once, before any scoring.
+
+    `inputs` names the tables and folders that the run reads.
+    """
+
+    def __init__(
+        self,
+        spark: SparkSession,
+        name: files.Location,
+        *,
+        format: str | None = None,
+        date: Date | None = None,
+        overwrite: bool = False,
+        inputs: Iterable[files.Location] = (),
+        prefix: str = "",
+    ) -> None:
+        if format not in (None, *FORMATS):
+            raise RarecutError(f"There is no output format {format!r}. {suggestion(str(format), FORMATS)}")
+        self._name, self._overwrite, self._prefix = os.fspath(name), overwrite, prefix
+        self._day = Day(prefix + "score_date", date) if date else None
+        self._uri = files.absolute(name) if is_path(self._name) else None
+        self._refuse_inputs(spark, inputs)
+        self._table = self._open_path(spark, self._uri, format) if self._uri else self._open_name(spark, format)
+        self._days = self._days_to_keep(self._table.read())
+
+    def version_of_day(self) -> int | None:
+        """The model version that the day was last published with, if it has been."""
+        if self._days is None or self._day is None:
+            return None
+        rows = self._days.where(self._day.condition).select(column(self._prefix + "model_version")).take(1)
+        return rows[0][0] if rows else None
+
+    def staging_folder(self) -> str | None:
+        """A hidden folder beside the output, for rows that must be seen before they are published."""
+        return swap.staging_folder(self._uri) if self._uri else None
+
+    def publish(self, frame: DataFrame, timezone: str = "UTC") -> None:
+        """Replace the day, or else the whole table. A failure leaves the earlier output as it was.
+
+        `timezone` settles a day whose times have no zone in a table whose times have one, and the reverse.
+        """
+        day = self._day
+        partition = day.column if day else None
+        if day:
+            frame = frame.withColumn(day.column, F.lit(day.date.isoformat()).cast("date"))
+        with explained(f"write {self._name}", "Mend that, or choose another --output."):
+            if isinstance(self._table, CatalogTable):
+                self._table.ensure_exists(frame, partition)
+            table = self._table.read()  # again, since another run may have published meanwhile
+            days = self._days_to_keep(table)
+            if day and days is not None:
+                self._join_days(frame, days.where(~F.expr(day.condition)), day, timezone)
+            elif day and table is None:
+                self._table.replace_day(frame, day)
+            else:
+                self._table.replace(frame, partition)
+
+    def published(self) -> DataFrame:
+        """The rows that `publish` wrote."""
+        table = self._table.read()
+        if table is None:
+            raise RuntimeError(f"{self._name} is gone, just after it was written. Run again.")
+        return table.where(self._day.condition) if self._day else table
+
+    def _join_days(self, frame: DataFrame, others: DataFrame, day: Day, timezone: str) -> None:
+        schema = common_schema(others, frame)
+        rows = conform(frame, schema, timezone)
+        if widened := retyped(others, schema):
+            message = f"This day needs a wider type for {', '.join(widened)}, so all of {self._name} is written again."
+            warnings.warn(message, RarecutWarning, stacklevel=3)
+            self._table.replace(conform(others, schema, timezone).unionByName(rows), day.column)
+        else:
+            self._table.replace_day(rows, day)
+
+    def _days_to_keep(self, table: DataFrame | None) -> DataFrame | None:
+        """The dated table that this day joins, or None if there is none or all of it may go."""
+        if table is None:
+            return None
+        if not (prefixes := scored_prefixes(table.columns)):
+            raise RarecutError(f"{self._name} is not a scored table, so it is never overwritten. {ELSEWHERE}")
+        partitions = self._table.partitions() if isinstance(self._table, ParquetFolder) else table.columns
+        dated = [prefix for prefix in prefixes if prefix + "score_date" in partitions]
+        if self._day and self._prefix in dated:
+            return table
+        if self._day and dated:
+            raise RarecutError(f"{self._name} has days scored with --prefix {dated[0]!r}. Use that one. {ELSEWHERE}")
+        if self._day and not self._overwrite:
+            raise RarecutError(
+                f"{self._name} was scored without --date, so it has no day {self._day.date} to replace. "
+                "Add --overwrite to replace all of it, or choose another --output."
+            )
+        if dated and not self._overwrite:
+            raise RarecutError(
+                f"{self._name} holds days that were scored with --date, and this run has none. "
+                "Add --date DAY to replace one day, or --overwrite to replace them all."
+            )
+        return None
+
+    def _open_path(self, spark: SparkSession, uri: str, wanted: str | None) -> ParquetFolder | CatalogTable:
+        root = Path(uri).is_mount() if files.is_local(uri) else uri.count("/") < 3
+        if root or re.fullmatch(r"/Volumes(/[^/]+){3}", uri):
+            raise RarecutError(f"{uri} is the top of a file system, with no room to stage beside it. Use {uri}/scored.")
+        folder = ParquetFolder(spark, uri)
+        found = table_format(uri)
+        if found is None and wanted not in (None, "parquet") and folder.read() is not None:
+            found = "parquet"
+        format = self._settle_format(found, wanted) or "parquet"
+        if found is None:
+            self._refuse_nesting(uri)
+        return folder if format == "parquet" else table_at(spark, uri, format)
+
+    def _open_name(self, spark: SparkSession, wanted: str | None) -> CatalogTable:
+        name = catalog_name(self._name)
+        found = describe(spark, name).get("Provider", "").lower() or None
+        if found == "view":
+            raise RarecutError(f"{self._name} is a view, which cannot be written. {ELSEWHERE}")
+        return table_named(spark, name, self._settle_format(found, wanted))
+
+    def _settle_format(self, found: str | None, wanted: str | None) -> str | None:
+        if found and wanted and found != wanted:
+            raise RarecutError(f"{self._name} is {found}, not {wanted}. Drop --output-format. {ELSEWHERE}")
+        return found or wanted
+
+    def _refuse_nesting(self, uri: str) -> None:
+        above = files.parent(uri)
+        system, path = files.locate(above)
+        if system.isfile(path):
+            raise RarecutError(f"{above} is a file, so it cannot hold {files.base_name(uri)!r}. {ELSEWHERE}")
+        if re.fullmatch(r".*score_date=[\d-]{10}", files.base_name(uri)):
+            raise RarecutError(f"{uri} is one day of a table. Give --output {above} and --date.")
+
+    def _refuse_inputs(self, spark: SparkSession, inputs: Iterable[files.Location]) -> None:
+        output = _place(spark, self._name)
+        for name in inputs:
+            place = _place(spark, os.fspath(name))
+            if place.startswith(output) or output.startswith(place):
+                raise RarecutError(f"The output {self._name} overlaps {name}, which this run reads. {ELSEWHERE}")
+
+
+def _place(spark: SparkSession, name: str) -> str:
+    """Where a table's files are, in one spelling that ends in a slash."""
+    if not is_path(name):
+        table = catalog_name(name)
+        if not (name := describe(spark, table).get("Location", "")):
+            return table.lower() + "/"
+    return re.sub(r"^s3[an]:", "s3:", files.absolute(name)).rstrip("/") + "/"

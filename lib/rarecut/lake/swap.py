@@ -1,0 +1,100 @@
+"""Putting a finished folder in the place of a plain table, or of one of its days.
+
+Each writer works in a folder of its own beside the table. On a disk the swap is two renames. An object store has no
+rename, so the old files are deleted and the new ones copied. Either way a plan is written first, from which any later
+writer can finish the swap.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from rarecut.errors import RarecutError
+from rarecut.store import files
+from rarecut.store.leftovers import is_abandoned, unique_name
+
+PLAN = "plan.json"
+ROWS = "rows"
+
+
+def staging_folder(table: str) -> str:
+    """Beside the table. Spark and pandas both pass over a name that begins with a dot."""
+    return files.join(files.parent(table), f".{files.base_name(table)}.staging")
+
+
+def new_work_folder(table: str) -> str:
+    return files.join(staging_folder(table), unique_name())
+
+
+def swap(table: str, work: str, partition: str = "") -> None:
+    """Replace the table, or one partition of it, with the folder ROWS of `work`."""
+    new, target = _ends(table, work, partition)
+    names = list(files.sizes(new))
+    if not names:
+        raise RarecutError(f"Spark wrote to {new}, but the driver sees nothing there. Choose a shared --output.")
+    files.write_bytes(files.join(work, PLAN), json.dumps({"partition": partition, "files": names}).encode())
+    if not files.is_local(table):
+        _copy_over(new, target, names)
+    else:
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        # Round again if a rival takes the place that has just been cleared.
+        while not files.rename_folder(new, target) and files.exists(new):
+            files.rename_folder(target, files.join(work, "old-" + unique_name()))
+    files.remove(files.join(work, PLAN))
+
+
+def is_interrupted(table: str) -> bool:
+    """Whether the table lacks rows because a swap has begun and not ended."""
+    return any(_unfinished(table))
+
+
+def finish_interrupted(table: str) -> None:
+    """Complete the swaps that have begun. This is harmless to a writer that is still making one."""
+    for work, new, target, names in _unfinished(table):
+        if files.is_local(table):
+            files.rename_folder(new, target)
+        else:
+            with suppress(FileNotFoundError):  # its writer has finished, and cleared up
+                _copy_over(new, target, names)
+        files.remove(files.join(work, PLAN))
+
+
+def clear(table: str, work: str) -> None:
+    """Remove a writer's own folder and those that crashes left, except where a swap still needs them."""
+    staging = staging_folder(table)
+    abandoned = [files.join(staging, name) for name in files.names(staging) if is_abandoned(name)]
+    for folder in {work, *abandoned} - {folder for folder, *_ in _unfinished(table)}:
+        files.remove(folder)
+    if files.is_local(table):
+        with suppress(OSError):  # another writer is using it
+            Path(staging).rmdir()
+
+
+def _ends(table: str, work: str, partition: str) -> tuple[str, str]:
+    return files.join(work, ROWS), files.join(table, partition).rstrip("/")
+
+
+def _unfinished(table: str) -> Iterator[tuple[str, str, str, list[str]]]:
+    staging = staging_folder(table)
+    for name in files.names(staging):
+        work = files.join(staging, name)
+        try:
+            plan = json.loads(files.read_bytes(files.join(work, PLAN)))
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        new, target = _ends(table, work, plan["partition"])
+        if files.is_local(table):
+            cleared = any(entry.startswith("old-") for entry in files.names(work))
+            if not cleared or files.exists(target) or not files.exists(new):
+                continue
+        yield work, new, target, plan["files"]
+
+
+def _copy_over(source: str, target: str, names: list[str]) -> None:
+    """Delete before copying, so that no reader counts a row twice, until the target holds these files and no other."""
+    while (present := set(files.sizes(target))) != set(names):
+        for name in sorted(present - set(names)):
+            files.remove(files.join(target, name))
+        for name in sorted(set(names) - present):
+            files.copy(files.join(source, name), files.join(target, name))

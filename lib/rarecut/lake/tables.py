@@ -1,0 +1,165 @@
+"""Delta, Iceberg and catalog tables. Each can replace all of its rows, or one day's."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import dropwhile
+
+from pyspark.sql import DataFrame, DataFrameWriter, DataFrameWriterV2, SparkSession
+from pyspark.sql import functions as F
+
+from rarecut.errors import RarecutError
+from rarecut.lake.names import Day, column, explained, quoted, spark_path
+from rarecut.store import files
+from rarecut.store.leftovers import unique_name
+
+
+def table_format(uri: str) -> str | None:
+    """'delta' or 'iceberg' if a folder holds such a table."""
+    if files.exists(files.join(uri, "_delta_log")):
+        return "delta"
+    metadata = files.names(files.join(uri, "metadata"))
+    if any(re.fullmatch(r"v\d+(\.gz)?\.metadata\.json", name) for name in metadata):
+        return "iceberg"
+    if any(name.endswith(".metadata.json") for name in metadata):
+        raise RarecutError(f"{uri} is an Iceberg table that a catalog keeps. Give its catalog name, not its path.")
+    return "iceberg" if any(name.startswith("snap-") for name in metadata) else None  # its creation was cut short
+
+
+def describe(spark: SparkSession, name: str) -> dict[str, str]:
+    """A catalog table's Provider, Location and Type; nothing if there is no such table."""
+    with explained(f"look up the table {name}", "Check its catalog and schema."):
+        if not spark.catalog.tableExists(name):
+            return {}
+        rows = spark.sql("DESCRIBE TABLE EXTENDED IDENTIFIER(:name)", {"name": name}).collect()
+    details = dropwhile(lambda row: row[0] != "# Detailed Table Information", rows)
+    return {"Provider": "view", **{row[0]: row[1] for row in details}}
+
+
+@dataclass
+class CatalogTable:
+    """A table of plain files, or one that is not there yet. `name` is quoted; no `format` means the catalog's own."""
+
+    spark: SparkSession
+    name: str
+    format: str | None
+
+    def read(self) -> DataFrame | None:
+        with explained(f"read the table {self.name}", "Check its catalog and schema."):
+            if not self.spark.catalog.tableExists(self.name):
+                return None
+            self.spark.catalog.refreshTable(self.name)
+            return self.spark.table(self.name)
+
+    def ensure_exists(self, rows: DataFrame, partition: str | None) -> None:
+        """Create the table empty, so that what a crash leaves of its first rows lies inside a table."""
+        if self.read() is None:
+            try:
+                self._create(rows.limit(0), partition)
+            except Exception:  # each format has its own way to say that another run got there first
+                if self.read() is None:
+                    raise
+
+    def replace(self, rows: DataFrame, partition: str | None) -> None:
+        details = describe(self.spark, self.name)
+        place = {"path": details["Location"]} if details.get("Type") == "EXTERNAL" else {}
+        with self._staged(rows) as staged:
+            self.spark.table(staged).write.saveAsTable(self.name, self.format, "overwrite", partition, **place)
+
+    def replace_day(self, rows: DataFrame, day: Day) -> None:
+        with self._staged(rows) as staged:
+            self._add_columns(rows)
+            names = ", ".join(quoted(name) for name in self.spark.table(self.name).columns if name != day.column)
+            # A writer's option cannot choose the partition, and the session's setting is not ours to change.
+            self.spark.sql(f"INSERT OVERWRITE {self.name} PARTITION ({day.condition}) SELECT {names} FROM {staged}")
+
+    def _create(self, rows: DataFrame, partition: str | None) -> None:
+        rows.write.saveAsTable(self.name, self.format, partitionBy=partition)
+
+    def _add_columns(self, rows: DataFrame) -> None:
+        present = self.spark.table(self.name).columns
+        if new := [f"{quoted(name)} {kind}" for name, kind in rows.dtypes if name not in present]:
+            self.spark.sql(f"ALTER TABLE {self.name} ADD COLUMNS ({', '.join(new)})")
+
+    @contextmanager
+    def _staged(self, rows: DataFrame) -> Iterator[str]:
+        """Spark deletes the old files before it computes the new, so compute first. A failed copy keeps the rows."""
+        name = f"{self.name[:-1]}_staging_{unique_name()}`"
+        rows.write.saveAsTable(name, "parquet")
+        yield name
+        self.spark.sql(f"DROP TABLE {name}")
+
+
+class IcebergTable(CatalogTable):
+    @classmethod
+    def at(cls, spark: SparkSession, uri: str) -> "IcebergTable":
+        """Iceberg creates and filters tables only through a catalog, so make the parent folder one."""
+        catalog = "rarecut_" + hashlib.sha256(files.parent(uri).encode()).hexdigest()[:12]
+        settings = {".type": "hadoop", ".warehouse": spark_path(files.parent(uri)), ".cache-enabled": "false"}
+        for suffix, value in {**settings, "": "org.apache.iceberg.spark.SparkCatalog"}.items():
+            spark.conf.set(f"spark.sql.catalog.{catalog}{suffix}", value)
+        return cls(spark, f"{catalog}.{quoted(files.base_name(uri))}", "iceberg")
+
+    def replace(self, rows: DataFrame, partition: str | None) -> None:
+        self._writer(rows, partition).replace()
+
+    def replace_day(self, rows: DataFrame, day: Day) -> None:
+        self._add_columns(rows)
+        rows.writeTo(self.name).overwrite(F.expr(day.condition))
+
+    def _create(self, rows: DataFrame, partition: str | None) -> None:
+        self._writer(rows, partition).create()
+
+    def _writer(self, rows: DataFrame, partition: str | None) -> DataFrameWriterV2:
+        writer = rows.writeTo(self.name).using("iceberg")
+        return writer.partitionedBy(column(partition)) if partition else writer
+
+
+@dataclass
+class DeltaTable(CatalogTable):
+    """In a catalog, or at `uri`."""
+
+    uri: str | None = None
+
+    def read(self) -> DataFrame | None:
+        if self.uri is None:
+            return super().read()
+        log = files.names(files.join(self.uri, "_delta_log"))
+        if not any(re.match(r"\d+\..*(json|parquet)$", name) for name in log):
+            return None
+        with explained(f"read {self.uri}", "Check that it is a Delta table."):
+            frame = self.spark.read.load(spark_path(self.uri), "delta")
+            _ = frame.schema
+        return frame
+
+    def replace(self, rows: DataFrame, partition: str | None) -> None:
+        writer = self._writer(rows, partition).mode("overwrite")
+        self._save(writer.options(overwriteSchema=True, partitionOverwriteMode="static"))
+
+    def replace_day(self, rows: DataFrame, day: Day) -> None:
+        self._save(rows.write.mode("overwrite").options(replaceWhere=day.condition, mergeSchema=True))
+
+    def _create(self, rows: DataFrame, partition: str | None) -> None:
+        self._save(self._writer(rows, partition))
+
+    def _writer(self, rows: DataFrame, partition: str | None) -> DataFrameWriter:
+        writer = rows.write.partitionBy(partition) if partition else rows.write
+        # Delta takes such names only under column mapping, which older readers lack.
+        unusual = any(re.search(r"[ ,;{}()\n\t=]", name) for name in rows.columns)
+        return writer.option("delta.columnMapping.mode", "name") if unusual else writer
+
+    def _save(self, writer: DataFrameWriter) -> None:
+        if self.uri:
+            writer.save(spark_path(self.uri), "delta")
+        else:
+            writer.saveAsTable(self.name, "delta")
+
+
+def table_at(spark: SparkSession, uri: str, format: str) -> CatalogTable:
+    return DeltaTable(spark, uri, format, uri) if format == "delta" else IcebergTable.at(spark, uri)
+
+
+def table_named(spark: SparkSession, name: str, format: str | None) -> CatalogTable:
+    return {"delta": DeltaTable, "iceberg": IcebergTable}.get(format or "", CatalogTable)(spark, name, format)
