@@ -42,10 +42,10 @@ def bin_numbers(scores: Floats) -> Ints:
 
 def check_range(name: str, least: float, greatest: float) -> None:
     """Refuse weights, or weighted amounts, that the exact sums cannot hold."""
-    floor = LIGHTEST if name == "weight" else 0.0
+    floor, noun = (LIGHTEST, name) if name == "weight" else (0.0, "amount, times its weight,")
     if not floor <= least <= greatest <= HEAVIEST:
         raise RarecutError(
-            f"One {name} is {greatest if floor <= least else least:g}, but each must be from {floor:g} to "
+            f"One {noun} is {greatest if floor <= least else least:g}, but each must be from {floor:g} to "
             f"{HEAVIEST:g}. Rescale the column, or drop those rows."
         )
 
@@ -83,7 +83,7 @@ class Rows:
         rows = cls(scores, classes, weights, amounts, int(np.count_nonzero(unscored)), frozenset(dates) - {None})
         left_out = unscored if weights is None else unscored | (weights == 0)
         rows = rows.take(~left_out) if left_out.any() else rows
-        for name, values in (("weight", rows.weights), ("weighted amount", rows.amounts)):
+        for name, values in (("weight", rows.weights), ("amount", rows.amounts)):
             if values is not None and len(values):
                 check_range(name, values.min(), values.max())
         return rows

@@ -42,20 +42,16 @@ def resampled(sums: Floats, seed: int) -> Floats:
     Weights and amounts vary within a slice, so the draws match the mean and variance that resampling rows would give.
     """
     random = np.random.default_rng(seed % 2**64)
-    weight, squares = sums[WEIGHT], sums[WEIGHT_SQUARED]
-    rows = np.where(squares > 0, np.minimum(ratio(weight**2, squares), sums[ROWS]), sums[ROWS])
+    rows = np.minimum(_per(sums[WEIGHT] ** 2, sums[WEIGHT_SQUARED]), sums[ROWS])
     drawn = random.poisson(rows[:, None], (3, _RESAMPLES, rows.shape[1]))
-    each = np.where(rows > 0, ratio(weight, rows), 0.0)
-    mean, square = (np.where(rows[POSITIVE] > 0, ratio(sums[q, POSITIVE], rows[POSITIVE]), 0.0) for q in _MONEY)
-    amounts = drawn[POSITIVE] * mean
-    if mean.any():
-        scale = np.maximum(np.where(mean > 0, ratio(square, mean), 1.0) - mean, 1e-9 * mean)
-        amounts = random.gamma(amounts / scale, scale)
-    negatives, positives, unlabelled = drawn * each[:, None]
-    return tallies(negatives, positives, unlabelled, amounts)
+    negatives, positives, unlabelled = drawn * _per(sums[WEIGHT], rows)[:, None]
+    mean = _per(sums[AMOUNT, POSITIVE], rows[POSITIVE])
+    scale = np.maximum(_per(sums[AMOUNT_SQUARED, POSITIVE], sums[AMOUNT, POSITIVE]) - mean, 1e-9 * mean)
+    return tallies(negatives, positives, unlabelled, random.gamma(drawn[POSITIVE] * _per(mean, scale), scale))
 
 
-_MONEY = (AMOUNT, AMOUNT_SQUARED)
+def _per(total: Floats, count: Floats) -> Floats:
+    return np.divide(total, count, out=np.zeros_like(total), where=count > 0)
 
 
 def intervals(histogram: ScoreHistogram, problem: Problem, rule: Rule, seed: int) -> dict[str, tuple[float, float]]:

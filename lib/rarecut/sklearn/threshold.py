@@ -1,0 +1,162 @@
+"""Any scikit-learn classifier, cut where a measure is best."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.model_selection import check_cv
+from sklearn.utils import Tags, _safe_indexing, check_consistent_length, column_or_1d, get_tags, indexable
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+
+from rarecut.arrays import Floats, Ints
+from rarecut.errors import RarecutError
+from rarecut.thresholds import Goal, ScoreHistogram
+from rarecut.thresholds.rows import Rows
+from rarecut.thresholds.tuning import solve
+
+
+class StochasticThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
+    """A binary classifier whose scores are cut at the exact best rule (t, p).
+
+    The rule is tuned on out-of-fold scores, and the estimator then fitted on all rows. With `cv="prefit"` the estimator
+    is used as it is, and `fit` should get rows that it has not seen. `pos_label` is the greater class by default. The
+    measure, constraints, confidence and coin are those of `tune_threshold`. Fitting sets `estimator_`, `threshold_`
+    and `histogram_`.
+
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> X, y = np.arange(100).reshape(-1, 1), np.arange(100) >= 60
+    >>> StochasticThresholdClassifier(LogisticRegression(), measure="gmean").fit(X, y).predict([[0], [99]])
+    array([False,  True])
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        measure: str | Callable[..., Any] | None = None,
+        constraints: Iterable[str] = (),
+        confidence: float | None = None,
+        coin: bool = True,
+        cv: Any = 5,
+        pos_label: Any = None,
+        seed: int = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.measure = measure
+        self.constraints = constraints
+        self.confidence = confidence
+        self.coin = coin
+        self.cv = cv
+        self.pos_label = pos_label
+        self.seed = seed
+        self.n_jobs = n_jobs
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        amounts: ArrayLike | None = None,
+        days: ArrayLike | None = None,
+    ) -> "StochasticThresholdClassifier":
+        """Weights reach the estimator too if its `fit` takes them. `groups` are for the splitter in `cv`."""
+        goal = Goal(self.measure, self.constraints, self.confidence, self.coin)
+        if y is None:
+            raise RarecutError("This classifier requires y to be passed, but the target y is None.")
+        X, labels = indexable(X, column_or_1d(y, warn=True))
+        if (target := type_of_target(labels, input_name="y", raise_unknown=True)) != "binary":
+            raise RarecutError(
+                f"Only binary classification is supported. The target is {target}: pass y == rare_class."
+            )
+        weights = None if sample_weight is None else np.asarray(sample_weight, dtype=np.float64)
+        if weights is not None and not weights.any():
+            raise RarecutError("Every weight is zero. Give some rows a weight above zero.")
+        check_consistent_length(labels, weights, amounts, days)
+        self.classes_ = np.unique(labels)
+        if len(self.classes_) < 2:
+            raise RarecutError(f"y holds only one class or none: {self.classes_.tolist()}. Pass rows of both classes.")
+        if self.pos_label is not None and self.pos_label not in self.classes_.tolist():
+            raise RarecutError(f"pos_label is {self.pos_label!r}. Choose from {self.classes_.tolist()}.")
+        self._positive = 1 if self.pos_label is None else self.classes_.tolist().index(self.pos_label)
+
+        if self.cv == "prefit":
+            check_is_fitted(self.estimator)
+            if not np.array_equal(known := getattr(self.estimator, "classes_", self.classes_), self.classes_):
+                raise RarecutError(
+                    f"The estimator knows the classes {known}, but y has {self.classes_}. Make them agree."
+                )
+            self.estimator_ = self.estimator
+            tested, scores = np.arange(len(labels)), self._scores(self.estimator_, X)
+        else:
+            weighted = weights is not None and has_fit_parameter(self.estimator, "sample_weight")
+            params = {"sample_weight": weights} if weighted else {}
+            self.estimator_ = clone(self.estimator).fit(X, labels, **params)
+            tested, scores = self._out_of_fold(X, labels, groups, params)
+        extras = (None if extra is None else np.asarray(extra)[tested] for extra in (weights, amounts, days))
+        rows = Rows.checked(scores, labels[tested] == self.classes_[self._positive], *extras)
+        self.threshold_, self.histogram_ = solve(ScoreHistogram.from_rows(rows), goal, rows.closer, self.seed)
+        for name in ("n_features_in_", "feature_names_in_"):
+            if hasattr(self.estimator_, name):
+                setattr(self, name, getattr(self.estimator_, name))
+        return self
+
+    def predict(self, X: Any, ids: ArrayLike | None = None) -> NDArray[Any]:
+        """The coin at t hashes each row's id, as it does on Spark. Without ids, equal rows get equal decisions."""
+        margins = self.decision_function(X, ids)
+        return self.classes_[(margins > 0).astype(int)]
+
+    def decision_function(self, X: Any, ids: ArrayLike | None = None) -> Floats:
+        """How far each score is from t, above 0 where `classes_[1]` is predicted. `estimator_` has probabilities."""
+        check_is_fitted(self)
+        scores, cut = self._scores(self.estimator_, X), self.threshold_
+        if ids is None:
+            ids = np.full(len(scores), "", dtype=object)
+            if 0 < cut.p < 1 and len(tied := np.flatnonzero(scores == cut.t)):
+                ids[tied] = _as_text(_safe_indexing(indexable(X)[0], tied))
+        side = np.where(cut.flag(scores, ids, seed=self.seed) == bool(self._positive), 1.0, -1.0)
+        return side * np.fmax(np.abs(scores - cut.t), np.finfo(np.float64).tiny)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags = get_tags(self.estimator).input_tags
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _scores(self, estimator: Any, X: Any) -> Floats:
+        if hasattr(estimator, "predict_proba"):
+            return np.asarray(estimator.predict_proba(X), dtype=np.float64)[:, self._positive]
+        if hasattr(estimator, "decision_function"):
+            return np.asarray(estimator.decision_function(X), dtype=np.float64) * (1 if self._positive else -1)
+        raise RarecutError(
+            f"{type(estimator).__name__} has neither predict_proba nor decision_function, so it gives no score to cut. "
+            "Wrap a classifier that has one."
+        )
+
+    def _out_of_fold(self, X: Any, y: Any, groups: Any, params: dict[str, Floats]) -> tuple[Ints, Floats]:
+        """The rows that the splitter tests, and their scores. It need not test every row, as in a time series."""
+
+        def score_fold(train: Ints, test: Ints) -> Floats:
+            if len(np.unique(y[train])) < 2:
+                raise RarecutError("A training fold holds only one class. Pass more rare rows, or a stratified cv.")
+            known, new = _safe_indexing(X, train), _safe_indexing(X, test)
+            if get_tags(self.estimator).input_tags.pairwise:
+                known, new = _safe_indexing(known, train, axis=1), _safe_indexing(new, train, axis=1)
+            fitted = clone(self.estimator).fit(known, y[train], **{name: by[train] for name, by in params.items()})
+            return self._scores(fitted, new)
+
+        splits = list(check_cv(self.cv, y, classifier=True).split(X, y, groups))
+        scores = Parallel(n_jobs=self.n_jobs)(delayed(score_fold)(train, test) for train, test in splits)
+        return np.concatenate([test for _, test in splits]), np.concatenate(scores)
+
+
+def _as_text(rows: Any) -> list[str]:
+    dense = (row.toarray()[0] for row in sparse.csr_matrix(rows)) if sparse.issparse(rows) else np.asarray(rows)
+    return [str(np.asarray(row).tolist()) for row in dense]
