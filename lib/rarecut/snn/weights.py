@@ -99,7 +99,7 @@ class SNNWeights(Record):
         return scores
 
     def shares(self, distances: Floats, at_zero: Floats) -> Floats:
-        """(rows, classes), summing to 1 and greatest for the class that wins. With two classes they rank as `scores`."""
+        """(rows, classes), summing to 1, greatest for the class that wins. With two classes they rank as `scores`."""
         weighted = self.weighted(distances).T
         if self.by_margin:
             shares = softmax(-weighted, axis=1)
