@@ -7,7 +7,7 @@ import numba
 
 
 def kernel(function: Callable[..., Any], *, inline: bool = False) -> Any:
-    """Compile a loop that allocates nothing. It releases the GIL, and counts no references, which threads fight over."""
+    """Compile a loop that allocates nothing. It frees the GIL, and counts no references, which threads fight over."""
     options = {"nogil": True, "error_model": "numpy", "_nrt": False, "forceinline": inline, "no_cfunc_wrapper": True}
     try:
         return numba.njit(cache=not inline, no_cpython_wrapper=inline, **options)(function)

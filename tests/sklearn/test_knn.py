@@ -29,7 +29,7 @@ def test_exact_search_equals_scikit_learn(metric, rare):
 def test_epoch_seconds_keep_their_order(scaling):
     seconds = 1.7e9 + np.arange(4000.0)[:, None]
     labels = np.arange(4000) % 3 == 0
-    model = KNNClassifier(1, scaling=scaling).fit(seconds, labels)
+    model = KNNClassifier(1, scaling=scaling, search="exact").fit(seconds, labels)
     np.testing.assert_array_equal(model.predict(seconds + 0.3), labels)
 
 

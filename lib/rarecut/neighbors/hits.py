@@ -22,7 +22,7 @@ class Hits(NamedTuple):
     tags: Bits
 
     def shares(self, units: Ints) -> Floats:
-        """(m, len(units)): the rare share of the nearest `units` of weight. Points tied for the last places share them."""
+        """(m, len(units)): the rare share of the nearest `units` of weight. Ties share the last places."""
         scores = np.zeros((len(self.offsets) - 1, len(units)))
         _shares(self, units, scores)
         return scores

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from joblib import effective_n_jobs
 
 from rarecut.arrays import Floats, Ints, Vectors
 from rarecut.neighbors.centres import Bits, Centres, assign, tiled
@@ -28,6 +30,10 @@ class ClassDistances(NamedTuple):
 
     distances: Floats
     at_zero: Floats
+
+    @classmethod
+    def of(cls, by_rank: Floats) -> "ClassDistances":
+        return cls(by_rank[:, :, :-1], by_rank[:, :, -1])
 
 
 def floor_scales(reach: float | Floats, rows: int) -> Vectors:
@@ -59,6 +65,11 @@ class Queries:
     def of(cls, vectors: Vectors, reach: float | Floats, leave_out: LeaveOut | None = None) -> "Queries":
         exclusions = NO_EXCLUSIONS if leave_out is None else leave_out.exclusions()
         return cls(np.require(vectors, np.float32, "CW"), floor_scales(reach, len(vectors)), exclusions)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Queries"]) -> "Queries":
+        exclusions = Exclusions._make(map(np.concatenate, zip(*(part.exclusions for part in parts), strict=True)))
+        return cls(np.vstack([part.vectors for part in parts]), np.hstack([part.scales for part in parts]), exclusions)
 
     def take(self, rows: Ints) -> "Queries":
         return Queries(self.vectors.take(rows, axis=0), self.scales.take(rows, axis=1), self.exclusions.take(rows))
@@ -120,14 +131,7 @@ class Index:
         n_jobs: int = 1,
     ) -> Floats:
         """(m, len(ks)): the rare share of the k nearest rows, for every k from one search."""
-        units = in_units(ks)
-
-        def answer(some: Queries) -> Floats:
-            return np.concatenate(
-                self.search(some, range(self.classes), units.max(), lambda hits: hits.shares(units), counting=True)
-            )
-
-        return self._by_cell(Queries.of(queries, reach, leave_out), answer, (len(ks),), n_jobs)
+        return self.shares_of(Queries.of(queries, reach, leave_out), ks, n_jobs)
 
     def class_distances(
         self,
@@ -138,18 +142,27 @@ class Index:
         n_jobs: int = 1,
     ) -> ClassDistances:
         """The distance to each class at each rank, by weight; the farthest if a class runs out, infinite if empty."""
+        return ClassDistances.of(self.distances_of(Queries.of(queries, reach, leave_out), ranks, n_jobs))
+
+    def shares_of(self, queries: Queries, ks: Sequence[int], n_jobs: int = 1) -> Floats:
+        units = in_units(ks)
 
         def answer(some: Queries) -> Floats:
-            by_class = [
-                np.concatenate(
-                    self.search(some, [kind], max(ranks) * UNIT, lambda hits: distances_by_rank(hits, ranks))
-                )
-                for kind in range(self.classes)
-            ]
-            return np.stack(by_class, axis=1)
+            reduce = partial(Hits.shares, units=units)
+            return np.concatenate(self.search(some, range(self.classes), units.max(), reduce, counting=True))
 
-        found = self._by_cell(Queries.of(queries, reach, leave_out), answer, (self.classes, len(ranks) + 1), n_jobs)
-        return ClassDistances(found[:, :, :-1], found[:, :, -1])
+        return self._by_cell(queries, answer, (len(ks),), n_jobs)
+
+    def distances_of(self, queries: Queries, ranks: Sequence[int], n_jobs: int = 1) -> Floats:
+        """(m, classes, len(ranks) + 1), as `distances_by_rank` gives them for each class."""
+
+        def answer(some: Queries) -> Floats:
+            reduce, need = partial(distances_by_rank, ranks=ranks), max(ranks) * UNIT
+            return np.stack(
+                [np.concatenate(self.search(some, [kind], need, reduce)) for kind in range(self.classes)], 1
+            )
+
+        return self._by_cell(queries, answer, (self.classes, len(ranks) + 1), n_jobs)
 
     def search(
         self,
@@ -214,6 +227,7 @@ def _homes(vectors: Vectors, tiles: Vectors, n_jobs: int) -> Ints:
 
 
 def _in_threads(work: Callable[[slice], None], rows: int, n_jobs: int) -> None:
+    n_jobs = effective_n_jobs(n_jobs)
     size = min(max(rows // (8 * n_jobs), 256), 16_384)
     with ThreadPoolExecutor(n_jobs) as threads:
         list(threads.map(work, [slice(start, start + size) for start in range(0, rows, size)]))

@@ -16,8 +16,7 @@ LARGEST_COORDINATE = 1e15  # squared distances stay finite in float32
 
 def to_vectors(points: Floats, metric: str) -> Vectors:
     """Round centred, scaled points (n, d) to float32. Under "cosine" rows get length 1; a zero row stays zero."""
-    if metric not in METRICS:
-        raise RarecutError(f"There is no metric {metric!r}. Choose euclidean or cosine.")
+    check_metric(metric)
     if metric == "cosine":
         points = np.ascontiguousarray(points)
         peak = np.abs(points).max(axis=1, keepdims=True)
@@ -63,3 +62,8 @@ def check_k(k: object, rows: float = np.inf) -> None:
         raise RarecutError(f"k is {k!r}. Give a whole number from 1 to {MAX_K:,}.")
     if k > rows:
         raise RarecutError(f"k is {k:,}, but the reference has only {rows:,g} rows, counted by weight. Lower k.")
+
+
+def check_metric(metric: str) -> None:
+    if metric not in METRICS:
+        raise RarecutError(f"There is no metric {metric!r}. Choose euclidean or cosine.")

@@ -1,0 +1,62 @@
+"""Regrouping Arrow batches, and carrying NumPy records in them as bytes."""
+
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from rarecut.arrays import Ints
+
+# A search is quickest on many rows at once, which share buckets; Spark's batches are 10,000 rows.
+BYTES_AT_ONCE = 48 << 20
+
+
+def bundles(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
+    """Consecutive batches that hold rows, about BYTES_AT_ONCE at a time."""
+    bundle, size = [], 0
+    for batch in batches:
+        if batch.num_rows:
+            bundle.append(batch)
+            size += batch.nbytes
+        if size >= BYTES_AT_ONCE:
+            yield bundle
+            bundle, size = [], 0
+    if bundle:
+        yield bundle
+
+
+def runs(batches: Iterable[pa.RecordBatch], name: str) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Batches cut wherever a sorted integer column changes, each with its value."""
+    for batch in batches:
+        values = batch[name].to_numpy()
+        for start, end in pairwise([*np.flatnonzero(np.diff(values, prepend=values[:1] - 1)), len(values)]):
+            yield int(values[start]), batch.slice(start, end - start)
+
+
+def to_binary(records: np.ndarray, offsets: Ints | None = None) -> pa.Array:
+    """The bytes of each row of an array, or of each stretch of rows between offsets."""
+    records = np.ascontiguousarray(records)
+    offsets = np.arange(len(records) + 1) if offsets is None else offsets
+    ends = (offsets * (records.itemsize * int(np.prod(records.shape[1:])))).astype(np.int64)
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(records.reshape(-1).view(np.uint8))]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers).cast(pa.binary())
+
+
+def from_binary(values: pa.Array, dtype: np.dtype) -> tuple[np.ndarray, Ints]:
+    """The records in a binary array, and the offsets of each value's."""
+    values = values.cast(pa.large_binary())
+    _, ends, data = values.buffers()
+    ends = np.frombuffer(ends, np.int64, len(values) + 1, values.offset * 8)
+    records = np.frombuffer(data or b"", dtype, (ends[-1] - ends[0]) // dtype.itemsize, ends[0])
+    return records, (ends - ends[0]) // dtype.itemsize
+
+
+def to_lists(matrix: np.ndarray) -> pa.Array:
+    """Each row of an array as one flat list."""
+    width = int(np.prod(matrix.shape[1:]))
+    return pa.ListArray.from_arrays(np.arange(len(matrix) + 1, dtype=np.int32) * width, matrix.ravel())
+
+
+def numbers(batch: pa.RecordBatch | pa.Table, name: str, dtype: type, null: float = 0) -> np.ndarray:
+    return np.asarray(batch[name].fill_null(null)).astype(dtype, copy=False)

@@ -1,0 +1,131 @@
+"""The search in steps, for an index that no worker holds whole. Each step needs one shard, or none.
+
+A shard of the query's own cell gives a bound. Rare shards return their points inside it. For kNN, the common shards
+then return only their weight before and at each of those. Records are `Hits`, so merging them is joining them up.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rarecut.arrays import Ints
+from rarecut.neighbors.blocks import Block
+from rarecut.neighbors.centres import Bits, Centres, assign
+from rarecut.neighbors.hits import ANYWHERE, Hits
+from rarecut.neighbors.index import Index, Queries
+from rarecut.neighbors.layout import starts
+from rarecut.neighbors.leave_out import NO_EXCLUSIONS, Exclusions
+
+HIT = np.dtype([("distances", np.int32), ("tags", np.int32), ("weights", np.int64)])
+EXCLUSION = [(name, values.dtype) for name, values in NO_EXCLUSIONS._asdict().items()]
+FLOORS_AT_ONCE = 1 << 20
+
+
+def query_type(width: int, leaves_out: bool) -> np.dtype:
+    """All that an answer depends on, so that equal records can share one search."""
+    return np.dtype([("vector", np.float32, (width,)), ("scales", np.float32, (2,)), *(EXCLUSION * leaves_out)])
+
+
+def pack_queries(queries: Queries) -> np.ndarray:
+    leaves_out = len(queries.exclusions.kinds) > 0
+    records = np.empty(len(queries.vectors), query_type(queries.vectors.shape[1], leaves_out))
+    records["vector"], records["scales"] = queries.vectors, queries.scales.T
+    for name, _ in EXCLUSION * leaves_out:
+        records[name] = getattr(queries.exclusions, name)
+    return records
+
+
+def unpack_queries(records: np.ndarray) -> Queries:
+    leaves_out = "kinds" in (records.dtype.names or ())
+    exclusions = Exclusions._make(records[name].copy() for name, _ in EXCLUSION) if leaves_out else NO_EXCLUSIONS
+    return Queries(records["vector"].copy(), records["scales"].T.copy(), exclusions)
+
+
+def pack_hits(hits: Hits) -> tuple[np.ndarray, Ints]:
+    records = np.empty(len(hits.distances), HIT)
+    records["distances"], records["tags"], records["weights"] = hits.distances, hits.tags, hits.weights
+    return records, hits.offsets
+
+
+def unpack_hits(records: np.ndarray, offsets: Ints) -> Hits:
+    return Hits(np.array(offsets, np.int64), *(records[name].copy() for name in ("distances", "weights", "tags")))
+
+
+@dataclass(frozen=True)
+class ShardMap:
+    """Which class and cells each shard holds."""
+
+    cells: Centres
+    shards: Sequence[Sequence[Block]]
+
+    def kind(self, shard: int) -> int:
+        return self.shards[shard][0].kind
+
+    def _of_kinds(self, kinds: Sequence[int]) -> Ints:
+        return np.array([shard for shard in range(len(self.shards)) if self.kind(shard) in kinds], np.int64)
+
+    def homes(self, queries: Queries, kind: int) -> tuple[Ints, Ints]:
+        """Each query's cell, and the shard of one class that holds it or lies next to it."""
+        cells, shards = assign(queries.vectors, self.cells.tiles), self._of_kinds([kind])
+        last_cells = [self.shards[shard][-1].last_cell for shard in shards[:-1]]
+        return cells, shards[np.searchsorted(last_cells, cells)]
+
+    def probed(self, queries: Queries, kinds: Sequence[int], bounds: Bits) -> np.ndarray:
+        """(m, shards): may the shard hold a point of these classes within the query's bound?"""
+        probed = np.zeros((len(bounds), len(self.shards)), bool)
+        scales, size = queries.scales[int(kinds[0] > 0)], FLOORS_AT_ONCE // len(self.cells.slopes)
+        for start in range(0, len(bounds), size):
+            rows = slice(start, start + size)
+            near = self.cells.floors(queries.vectors[rows], scales[rows]) <= bounds[rows, None]
+            for shard in self._of_kinds(kinds):
+                blocks = self.shards[shard]
+                probed[rows, shard] = near[:, blocks[0].first_cell : blocks[-1].last_cell + 1].any(axis=1)
+        return probed
+
+
+def bounds_in(shard: Index, queries: Queries, kind: int, need: int) -> Bits:
+    """A distance within which the whole index holds `need` weight, as this shard alone shows."""
+
+    def bounds(hits: Hits) -> Bits:
+        return np.where(hits.totals(hits.weights) >= need, hits.radii(np.array([need]))[:, 0], ANYWHERE)
+
+    return np.concatenate(shard.search(queries, [kind], need, bounds))
+
+
+def nearest_in(shard: Index, queries: Queries, kind: int, need: int, bounds: Bits) -> Hits:
+    """The shard's nearest points within the bounds, each tagged with its kind less one."""
+    hits = _joined(shard.search(queries, [kind], need, lambda hits: nearest(hits, need), bounds=bounds))
+    return hits._replace(tags=np.full_like(hits.tags, kind - 1))
+
+
+def nearest(hits: Hits, need: int) -> Hits:
+    return hits.where(hits.distances <= hits.radii(np.array([need]))[hits.rows(), 0])
+
+
+def counts_in(shard: Index, queries: Queries, need: int, rare: Hits) -> Hits:
+    """The common weight at each rare hit, and between it and the one before, as one hit apiece."""
+    edges = np.unique(rare.rows() << 32 | rare.distances)
+    weights, done = np.zeros(2 * len(edges), np.int64), 0
+
+    def count(hits: Hits) -> None:
+        nonlocal done
+        places = (hits.rows() + done) << 32 | hits.distances
+        following = np.searchsorted(edges, places)
+        np.add.at(weights, 2 * following + (edges[following] == places), hits.weights)
+        done += len(hits.offsets) - 1
+
+    shard.search(queries, [0], need, count, bounds=farthest(rare))
+    distances = np.add.outer(edges & 0xFFFFFFFF, [-1, 0]).astype(np.int32).ravel()
+    offsets = 2 * np.searchsorted(edges >> 32, np.arange(len(rare.offsets)))
+    return Hits(offsets, distances, weights, np.full_like(distances, -1)).where(weights > 0)
+
+
+def farthest(hits: Hits) -> Bits:
+    """The greatest distance of each query, all of which have a hit."""
+    return np.maximum.reduceat(hits.distances, hits.offsets[:-1])
+
+
+def _joined(parts: Sequence[Hits]) -> Hits:
+    sizes = np.concatenate([np.diff(part.offsets) for part in parts])
+    return Hits(starts(sizes), *(np.concatenate(values) for values in zip(*(part[1:] for part in parts), strict=True)))

@@ -1,0 +1,55 @@
+"""Whether every worker holds the whole index, or rows travel to its shards."""
+
+from dataclasses import dataclass
+
+from pydantic import ByteSize, TypeAdapter, ValidationError
+
+from rarecut.errors import RarecutError, suggestion
+from rarecut.model.scorer import Scorer
+from rarecut.neighbors.blocks import Block, pack_shards
+from rarecut.store.index_files import StoredIndex
+
+PLANS = ("auto", "replicated", "sharded")
+INDEX_MEMORY = "256MB"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`packed` lists the blocks of each shard; it is empty when the index is replicated."""
+
+    name: str
+    reason: str
+    packed: tuple[tuple[Block, ...], ...] = ()
+
+    @property
+    def shards(self) -> int:
+        return len(self.packed) or 1
+
+    def summary(self) -> dict[str, object]:
+        return {"plan": self.name, "shards": self.shards, "plan_reason": self.reason}
+
+
+def check_plan(plan: str, index_memory: str | int) -> ByteSize:
+    """Raise for a plan or size that means nothing. Returns the size."""
+    if plan not in PLANS:
+        raise RarecutError(f"There is no plan {plan!r}. {suggestion(str(plan), PLANS)}")
+    try:
+        memory = TypeAdapter(ByteSize).validate_python(index_memory)
+    except ValidationError:
+        memory = ByteSize(0)
+    if memory <= 0:
+        raise RarecutError(f"--index-memory is {index_memory!r}, which is not a size. Give one such as 512MB.")
+    return memory
+
+
+def choose_plan(index: Scorer | StoredIndex | None, plan: str = "auto", index_memory: str | int = INDEX_MEMORY) -> Plan:
+    memory = check_plan(plan, index_memory)
+    if index is None:
+        return Plan("replicated", "the scores come from outside, so there is no index")
+    size = ByteSize(sum(block.size for block in index.blocks))
+    reason = "requested"
+    if plan == "auto":
+        plan, verdict = ("replicated", "fits") if size <= memory else ("sharded", "exceeds")
+        taken, allowed = (value.human_readable(decimal=True) for value in (size, memory))
+        reason = f"the index takes {taken}, which {verdict} --index-memory {allowed}"
+    return Plan(plan, reason, tuple(pack_shards(index.blocks, memory)) if plan == "sharded" else ())

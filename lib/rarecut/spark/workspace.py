@@ -1,0 +1,52 @@
+"""A folder that the driver and the workers both see, for an unsaved model and staged rows."""
+
+import atexit
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+from pyspark.sql import DataFrame, SparkSession
+
+from rarecut.errors import RarecutError
+from rarecut.lake.names import literal_path, spark_path
+from rarecut.spark.session_settings import setting
+from rarecut.store import files
+from rarecut.store.leftovers import unique_name
+
+
+def workspace_folder(spark: SparkSession, given: files.Location | None, keyword: str = "workspace") -> str:
+    """The given folder or, on a local master, a temporary one that lasts as long as this process."""
+    if given is not None:
+        return files.absolute(given)
+    if not setting(spark, "spark.master").startswith("local"):
+        raise RarecutError(
+            f"This Spark is not local, so rarecut needs a folder that the driver and the workers both see. Pass "
+            f"{keyword}=, such as a /Volumes or s3a:// path."
+        )
+    return _temporary_folder()
+
+
+@cache
+def _temporary_folder() -> str:
+    folder = tempfile.mkdtemp(prefix="rarecut-")
+    atexit.register(files.remove, folder)
+    return folder
+
+
+@contextmanager
+def staged(frame: DataFrame, folder: files.Location | None) -> Iterator[DataFrame]:
+    """Compute a frame once, under a unique name that is removed afterwards. Serverless Spark has no cache."""
+    path = files.join(workspace_folder(frame.sparkSession, folder, "staging"), unique_name())
+    try:
+        frame.write.parquet(spark_path(path))
+        yield frame.sparkSession.read.schema(frame.schema).parquet(literal_path(path))
+    finally:
+        files.remove(path)
+
+
+def staged_until_exit(frame: DataFrame, folder: files.Location | None) -> DataFrame:
+    """For a frame that the caller may go on reading."""
+    cleanup = ExitStack()
+    atexit.register(cleanup.close)
+    return cleanup.enter_context(staged(frame, folder))
