@@ -97,7 +97,7 @@ class ScoredRows:
             known = F.when((kind > 0) & ~F.isnan(amount), amount.cast("double")).otherwise(0.0)
             summed["amount"] = known * summed.get("weight", 1.0)
         columns = {"score": score.cast("double"), "label": label, "fold": F.lit(0) if fold is None else fold} | summed
-        days = None if day is None else frame.select(day).dropna().distinct()
+        days = None if day is None else frame.select(day.alias("day")).distinct()
         return cls(frame.select(*(value.alias(name) for name, value in columns.items())), tuple(summed), days)
 
     def histogram(self) -> ScoreHistogram:
@@ -111,7 +111,7 @@ class ScoredRows:
         return replace(
             ScoreHistogram.from_cells(Cells(*(field[..., scored] for field in cells))),
             unscored=int(cells.sums[0, ~scored].sum()),
-            days=frozenset(() if self.days is None else (day for (day,) in self.days.collect())),
+            days=frozenset(() if self.days is None else (day for (day,) in self.days.collect())) - {None},
         )
 
     def closer(self, closeup: Closeup) -> Cells:

@@ -4,6 +4,7 @@ import ast
 import inspect
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
@@ -95,6 +96,10 @@ def parse_measure(measure: str | Callable[..., Any]) -> Measure:
     if isinstance(measure, Measure):
         return measure
     if callable(measure):
+        try:
+            inspect.signature(measure).bind(*_CELLS)
+        except (TypeError, ValueError) as error:
+            raise RarecutError(f"The measure cannot be called: {error}. Have it take tn, fp, fn, tp.") from None
         return Measure(getattr(measure, "__name__", type(measure).__name__), partial(_call, measure))
     if not isinstance(measure, str):
         raise RarecutError(f"The measure {measure!r} is neither text nor a function. Pass one such as 'f1'.")
@@ -169,13 +174,8 @@ def _call(function: Callable[..., Any], at: Mapping[str, Any]) -> Floats:
             return 0.0
 
     cells = [at[name] for name in _CELLS]
-    try:
+    with suppress(TypeError, ValueError):
         values = np.asarray(function(*(cell.copy() for cell in cells)), dtype=np.float64)
         if values.shape == cells[0].shape:
             return values
-    except (TypeError, ValueError):
-        try:
-            inspect.signature(function).bind(*cells)
-        except TypeError as error:
-            raise RarecutError(f"The measure cannot be called: {error}. Have it take tn, fp, fn, tp.") from None
     return np.vectorize(one_matrix, otypes=[np.float64])(*cells)

@@ -160,10 +160,9 @@ def _polished(rule: Rule, curve: Outcomes, problem: Problem, room: float) -> Rul
     step = min(room / 4, 1e-2)
     bins = np.full(5, rule.bin)
     far_left, left, middle, right, far_right = problem.objective(curve.inside(bins, rule.p + step * np.arange(-2, 3)))
-    with np.errstate(all="ignore"):
-        shift = (8 * (right - left) - (far_right - far_left)) / 12 / (2 * middle - left - right)
-    if not abs(shift) < 1:
+    if not (max(left, right) < middle and np.isfinite([far_left, left, middle, right, far_right]).all()):
         return rule
+    shift = np.clip((8 * (right - left) - (far_right - far_left)) / 12 / (2 * middle - left - right), -1, 1)
     p = float(rule.p + step * shift)
     value = float(problem.objective(curve.inside(bins[:1], p))[0])
     return Rule(rule.bin, p, value) if value >= rule.value - 4 * np.spacing(abs(rule.value)) else rule

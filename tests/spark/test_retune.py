@@ -1,0 +1,95 @@
+import json
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pytest
+from pyspark.sql import functions as F
+
+from rarecut import RarecutError, tune_threshold
+from rarecut.model.roles import LabelRules, Roles
+from rarecut.model.version import Model
+from rarecut.spark.retune import retune
+from rarecut.store import Store
+from rarecut.thresholds import Goal, Threshold
+
+BUDGET = "alerts_per_day <= 20"
+
+
+@pytest.fixture(scope="module")
+def rows():
+    """Twenty days of 200 rows, from 2025-01-01."""
+    random, ids = np.random.default_rng(0), np.arange(4000)
+    fraud = random.random(4000) < 0.1
+    days = (np.datetime64("2025-01-01") + ids // 200).tolist()
+    scores = (random.normal(size=4000) + 2 * fraud).round(1)
+    return pd.DataFrame({"id": ids, "day": days, "score": scores, "scorer_version": 1, "fraud": fraud})
+
+
+@pytest.fixture(scope="module")
+def scored(spark, rows, tmp_path_factory):
+    rows.to_parquet(path := tmp_path_factory.mktemp("scored") / "scored.parquet")
+    return spark.read.parquet(str(path))
+
+
+def store_with(folder, t, goal, trained_days=None, **rules):
+    threshold = Threshold(t=t, p=1, measure=goal.measure, value=0, tn=0, fp=0, fn=0, tp=0)
+    roles = Roles(id="id", label="fraud", time="day", score="p")
+    model = Model(roles=roles, labels=LabelRules(**rules), goal=goal, threshold=threshold, trained_days=trained_days)
+    Store(folder).publish(model, promote=False)
+    return Store(folder)
+
+
+def outcome(tuned):
+    return tuple(json.loads(json.dumps(tuned.summary))[key] for key in ("version", "promoted", "reason"))
+
+
+def test_a_retune_inherits_the_budget_and_the_labels_and_restores_the_budget(scored, rows, tmp_path):
+    rows[rows.fraud][["id"]].to_parquet(listed := tmp_path / "chargebacks.parquet")
+    rules = {"label_table": str(listed), "positives_only": True, "label_delay": 7}
+    store = store_with(tmp_path / "model", 0.5, Goal(constraints=[BUDGET]), **rules)
+    tuned = retune(scored.drop("fraud"), store.uri, as_of="2025-01-22", window=10, constraints=["fpr <= 0.5"])
+
+    assert outcome(tuned) == (2, True, "constraint_restored")
+    assert (tuned.summary["days"], tuned.summary["labels"]["immature"]) == (["2025-01-06", "2025-01-15"], 1000)
+    used, new = rows[1000:3000], store.load()
+    assert new.threshold == tune_threshold(used.score, used.fraud, days=used.day, constraints=[BUDGET, "fpr <= 0.5"])
+    assert (new.version, new.scorer_version, new.tuned_through) == (2, 1, date(2025, 1, 15))
+    assert (new.goal.constraints, new.labels) == ((BUDGET, "fpr <= 0.5"), LabelRules(**rules))
+
+
+def test_a_dry_run_writes_nothing_a_hold_promotes_nothing_and_a_gain_is_taken_once(scored, tmp_path):
+    store = store_with(tmp_path, 3.5, Goal())
+    files = set(tmp_path.rglob("*"))
+    assert outcome(retune(scored, tmp_path, dry_run=True)) == (None, False, "gain")
+    assert set(tmp_path.rglob("*")) == files
+    store.hold()
+    assert outcome(retune(scored, tmp_path)) == (2, False, "held")
+    store.release()
+    assert outcome(retune(scored, tmp_path)) == (3, True, "gain")
+    assert outcome(retune(scored, tmp_path)) == (4, False, "no_gain")
+    assert store.current() == 3
+
+
+def test_another_scorers_rows_and_trained_days_are_too_few_labels(scored, rows, tmp_path):
+    store = store_with(tmp_path, 3.5, Goal(), trained_days=(date(2024, 1, 1), date(2025, 1, 4)))
+    mixed = scored.withColumn("scorer_version", F.when(F.col("id") < 1000, 1).otherwise(9))
+    tuned = retune(
+        mixed.withColumnsRenamed({"score": "x_score", "scorer_version": "x_scorer_version"}), tmp_path, prefix="x_"
+    )
+    assert outcome(tuned) == (None, False, "too_few_labels")
+    assert tuned.summary["left_out"] == {"other_scorer": 3000, "in_sample": 800}
+    assert tuned.summary["labels"]["positives"] == rows.fraud[800:1000].sum()
+    assert outcome(retune(scored.limit(0), tmp_path)) == (None, False, "too_few_labels")
+    assert store.versions() == [1]
+
+
+def test_mistakes_are_refused_and_write_nothing(scored, tmp_path):
+    store = store_with(tmp_path, 3.5, Goal(constraints=[BUDGET]))
+    with pytest.raises(RarecutError, match="no column 'scorer_version'"):
+        retune(scored.drop("scorer_version"), tmp_path)
+    with pytest.raises(RarecutError, match="--window is 0"):
+        retune(scored, tmp_path, window=0)
+    with pytest.raises(RarecutError, match=f"No threshold reaches {BUDGET} with recall"):
+        retune(scored, tmp_path, constraints=["recall >= 0.99"])
+    assert store.versions() == [1]
