@@ -35,6 +35,9 @@ def read_csv(spark: SparkSession, uri: str, parts: Sequence[str], given: Mapping
             f"{options['sep']!r}. For line breaks inside quotes, add --csv-option multiLine=true; for quotes written "
             "as \\\", --csv-option 'escape=\\'."
         )
+    # pandas leaves the first column, its index, unnamed.
+    if unnamed := [n for n, name in enumerate(names) if n and not name and tallies[f"_c{n}"].counts]:
+        raise header_error(uri, f"column {unnamed[0] + 1} has values and no name")
     as_text = _text_columns(names, options)
     columns = []
     for position, name in enumerate(names):
@@ -44,8 +47,6 @@ def read_csv(spark: SparkSession, uri: str, parts: Sequence[str], given: Mapping
             raise encoding_error(uri, f"column {name!r} holds {tally.examples['undecoded']!r}")
         if not name and not tally.counts:
             continue  # a separator at the end of each line
-        if not name and position:  # pandas leaves the first, its index, unnamed
-            raise header_error(uri, f"column {position + 1} has values and no name")
         if name in as_text:
             typed = F.col(source)
         elif (dates := _patterned_dates(text, source, tally, options, name)) is not None:

@@ -16,6 +16,7 @@ from rarecut.errors import RarecutError
 from rarecut.store import files
 
 DATA_FILE = re.compile(r"\.(parquet|parq|pq|csv|tsv|txt|gz|bz2|json|jsonl|orc|avro|xlsx?|zip)$", re.IGNORECASE)
+MISSING_JARS = re.compile(r"(SOURCE|CLASS)_NOT_FOUND|ClassNotFound|catalog plugin|DELTA_CONFIGURE|No FileSystem for")
 NAME_PART = r"\w+|`(?:[^`]|``)+`"
 
 
@@ -74,8 +75,8 @@ def explained(doing: str, way_out: str) -> Iterator[None]:
     except (PySparkException, Py4JJavaError) as error:
         text = str(error.java_exception) if isinstance(error, Py4JJavaError) else str(error)
         reason = re.split(r"\n|\s*SQLSTATE", text.strip())[0].rstrip(".;")
-        if re.search(r"DATA_SOURCE_NOT_FOUND|ClassNotFound|Cannot find catalog plugin|DELTA_CONFIGURE_SPARK", text):
-            way_out = "Start Spark with that format's jars and settings, which docs/lakes.md lists."
+        if MISSING_JARS.search(reason):
+            way_out = "Start Spark with the jars and settings that docs/lakes.md lists for it."
         elif not isinstance(error, AnalysisException | IllegalArgumentException | ParseException):
             raise
         raise RarecutError(f"Cannot {doing}: {reason}. {way_out}") from error

@@ -130,8 +130,7 @@ class Output:
         if found is None and wanted not in (None, "parquet") and folder.read() is not None:
             found = "parquet"
         format = self._settle_format(found, wanted) or "parquet"
-        if found is None:
-            self._refuse_nesting(uri)
+        self._refuse_nesting(uri)
         return folder if format == "parquet" else table_at(spark, uri, format)
 
     def _open_name(self, spark: SparkSession, wanted: str | None) -> CatalogTable:

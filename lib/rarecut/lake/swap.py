@@ -5,9 +5,13 @@ rename, so the old files are deleted and the new ones copied. Either way a plan 
 writer can finish the swap.
 """
 
+import itertools
 import json
-from collections.abc import Iterator
+import random
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from rarecut.errors import RarecutError
@@ -16,6 +20,7 @@ from rarecut.store.leftovers import is_abandoned, unique_name
 
 PLAN = "plan.json"
 ROWS = "rows"
+LONGEST_PAUSE_SECONDS = 120
 
 
 def staging_folder(table: str) -> str:
@@ -50,13 +55,13 @@ def is_interrupted(table: str) -> bool:
 
 
 def finish_interrupted(table: str) -> None:
-    """Complete the swaps that have begun. This is harmless to a writer that is still making one."""
+    """Complete the swaps that have begun. A writer that is still making one is only helped along."""
     for work, new, target, names in _unfinished(table):
         if files.is_local(table):
             files.rename_folder(new, target)
         else:
             with suppress(FileNotFoundError):  # its writer has finished, and cleared up
-                _copy_over(new, target, names)
+                _copy_over(new, target, names, wanted=partial(files.exists, files.join(work, PLAN)))
         files.remove(files.join(work, PLAN))
 
 
@@ -91,9 +96,15 @@ def _unfinished(table: str) -> Iterator[tuple[str, str, str, list[str]]]:
         yield work, new, target, plan["files"]
 
 
-def _copy_over(source: str, target: str, names: list[str]) -> None:
+def _copy_over(source: str, target: str, names: list[str], wanted: Callable[[], bool] = lambda: True) -> None:
     """Delete before copying, so that no reader counts a row twice, until the target holds these files and no other."""
-    while (present := set(files.sizes(target))) != set(names):
+    for attempt in itertools.count():
+        present = set(files.sizes(target))
+        if present == set(names) or not wanted():
+            return
+        if attempt % 2:  # a rival is writing the same day, and each would go on undoing the other
+            time.sleep(random.uniform(0, min(2 ** (attempt // 2), LONGEST_PAUSE_SECONDS)))
+            continue
         for name in sorted(present - set(names)):
             files.remove(files.join(target, name))
         for name in sorted(set(names) - present):

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import dropwhile
 
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, DataFrameWriter, DataFrameWriterV2, SparkSession
 from pyspark.sql import functions as F
 
@@ -126,12 +127,14 @@ class DeltaTable(CatalogTable):
     def read(self) -> DataFrame | None:
         if self.uri is None:
             return super().read()
-        log = files.names(files.join(self.uri, "_delta_log"))
-        if not any(re.match(r"\d+\..*(json|parquet)$", name) for name in log):
-            return None
-        with explained(f"read {self.uri}", "Check that it is a Delta table."):
-            frame = self.spark.read.load(spark_path(self.uri), "delta")
-            _ = frame.schema
+        with explained(f"open {self.uri}", "Check that it is a Delta table."):
+            try:
+                frame = self.spark.read.load(spark_path(self.uri), "delta")
+                _ = frame.schema
+            except AnalysisException:
+                if any(name[0].isdigit() for name in files.names(files.join(self.uri, "_delta_log"))):
+                    raise
+                return None  # no commit yet
         return frame
 
     def replace(self, rows: DataFrame, partition: str | None) -> None:

@@ -74,8 +74,10 @@ class Store:
         """Store a model under the next number, without making it current."""
         folder = self._adopt(model.scorer) if model.scorer else None
         shared = model.scorer_version if self._is_retune(model, folder) else None
+        # A number that the history knows is spent, even if someone has deleted its folder.
+        spent = max((event.version or 0 for event in self.history()), default=0)
         while True:
-            number = max(self._manifests.numbers(), default=0) + 1
+            number = max([spent, *self._manifests.numbers()]) + 1
             numbered = model.model_copy(update={"version": number, "scorer_version": shared or number})
             manifest = Manifest(created=datetime.now(UTC), scorer_folder=folder, model=numbered)
             if self._manifests.claim(number, manifest):
@@ -83,7 +85,6 @@ class Store:
 
     def publish(self, model: Model, promote: bool) -> tuple[Model, dict[str, Any]]:
         """Add a model, and make it current if asked to or if none is."""
-        self.history()  # a damaged history should stop the write, not follow it
         stored = self.add(model)
 
         def promotion(state: State) -> Event | None:

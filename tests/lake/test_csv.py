@@ -1,0 +1,123 @@
+import gzip
+from datetime import UTC, date, datetime
+
+import pytest
+
+from rarecut import DataNotReadyError, RarecutError, RarecutWarning
+from rarecut.lake import read_table
+
+HEADER = "id,card,amount.eur,shop name,day,fraud"
+LINES = [
+    '9007199254740993,0012,1234.5,"Smith, J ""Jo""",2025-01-13,TRUE',
+    "-9223372036854775808,0450,-0.25,Café,2025-01-14,false",
+    "3,1200,,NA,,False",
+]
+TYPES = list(zip(HEADER.split(","), ["bigint", "string", "double", "string", "date", "boolean"], strict=True))
+ROWS = [
+    (9007199254740993, "0012", 1234.5, 'Smith, J "Jo"', date(2025, 1, 13), True),
+    (-(2**63), "0450", -0.25, "Café", date(2025, 1, 14), False),
+    (3, "1200", None, "NA", None, False),
+]
+CLEAN = "\n".join([HEADER, *LINES]) + "\n"
+
+
+def separated(separator):
+    return CLEAN.replace(",", separator).replace(f"Smith{separator} J", "Smith, J")
+
+
+COMMAS = separated(";").replace("1234.5", "1.234,5").replace("-0.25", "-0,25")
+UNTIDY = "\ufeff\n" + CLEAN.replace("\n3,", "\n\n   \n,,,,,\n3,").replace(",0450,", ", 0450 ,") + ",,\n\n"
+
+
+@pytest.fixture
+def read(spark, tmp_path):
+    def read(content, name="table [1].csv", **options):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_table(spark, tmp_path / name, csv_options=options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        pytest.param(UNTIDY.replace("\n", "\r\n"), {}, id="mark, empty rows, spaces, Windows line ends"),
+        pytest.param(separated(";").replace("\n", ";\n"), {}, id="semicolons, one ending each line"),
+        pytest.param(gzip.compress(separated("\t").encode()), {"name": "table.tsv.gz"}, id="packed tabs"),
+        pytest.param(CLEAN.replace(",,NA,,", ",N/A,NA,NULL,"), {}, id="words for gaps"),
+        pytest.param(COMMAS, {"locale": "de-DE"}, id="decimal commas"),
+        pytest.param(CLEAN.replace("1234.5", '"1,234.5"'), {"locale": "en-US"}, id="thousands"),
+        pytest.param(CLEAN.encode("latin-1"), {"encoding": "ISO-8859-1"}, id="Latin-1"),
+        pytest.param("# Export\n" + CLEAN, {"comment": "#"}, id="comment"),
+        pytest.param(
+            CLEAN.replace("2025-01-13", "13/1/2025").replace("2025-01-14", "14/01/2025"),
+            {"dateFormat": "d/M/yyyy"},
+            id="day first",
+        ),
+    ],
+)
+def test_an_everyday_file_reads_as_the_clean_one(read, content, options):
+    frame = read(content, **options)
+    assert frame.dtypes == TYPES
+    assert list(map(tuple, frame.collect())) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("Card payments\n\n" + CLEAN, {}, "'Card payments' has 1 field.*Delete any title"),
+        ("Card payments,,,,,\n" + CLEAN, {}, "Delete any title"),
+        ("sep=;\n" + separated(";"), {}, "Delete any title"),
+        (CLEAN.replace("card", "ID"), {}, "names 'id' more than once"),
+        (separated(";"), {"sep": ","}, "--csv-option 'sep=;'"),
+        (CLEAN.encode("latin-1"), {}, "--csv-option encoding="),
+        (CLEAN.encode("utf-16"), {}, "--csv-option encoding="),
+        (CLEAN, {"delimeter": ";"}, "Did you mean 'delimiter'"),
+        (CLEAN, {"header": "yes"}, "true or false"),
+        (CLEAN.replace("Café", "Café, Paris"), {}, "1 row.*Café, Paris.*quote any value"),
+        (CLEAN.replace("Café", '"Café\nParis"'), {}, "--csv-option multiLine=true"),
+        (COMMAS, {}, "'amount.eur'.*'-0,25'.*--csv-option locale=de-DE"),
+        (CLEAN.replace("2025-01-13", "1/13/2025"), {"dateFormat": "d/M/yyyy"}, "'1/13/2025', which does not fit"),
+    ],
+)
+def test_an_ambiguous_file_gets_its_cause_and_its_way_out(read, content, options, message):
+    with pytest.raises(RarecutError, match=message):
+        read(content, **options)
+
+
+def test_the_options_that_messages_name_settle_them(read):
+    frame = read('code,note\n250.01,"two\nlines"\n250.1,b\nV27,c\n', text="code", multiLine=True)
+    assert list(map(tuple, frame.collect())) == [("250.01", "two\nlines"), ("250.1", "b"), ("V27", "c")]
+
+
+def test_a_stray_word_among_whole_numbers_is_text_with_a_warning(read):
+    with pytest.warns(RarecutWarning, match="'12A'"):
+        assert read("seat,x\n12,1\n13,1\n12A,1\n").dtypes[0] == ("seat", "string")
+
+
+def test_times_do_not_depend_on_the_zone_of_the_session(spark, tmp_path):
+    (tmp_path / "t.csv").write_text(
+        "wall,mixed\n2025-03-09T02:30,2025-01-01 10:00+02:00\n2025-03-10,2025-01-01 10:00\n"
+    )
+    spark.conf.set("spark.sql.session.timeZone", "America/New_York")
+    try:
+        rows = read_table(spark, tmp_path / "t.csv", timezone="Asia/Tokyo").collect()
+    finally:
+        spark.conf.unset("spark.sql.session.timeZone")
+    assert [row.wall for row in rows] == [datetime(2025, 3, 9, 2, 30), datetime(2025, 3, 10)]
+    assert [row.mixed.astimezone(UTC).hour for row in rows] == [8, 1]
+
+
+def test_a_folder_is_one_table_only_while_its_headers_agree(spark, tmp_path):
+    for day, text in [("1", "id,x\n1,2\n"), ("2", "id,x\n2,2.5\n"), ("3", "")]:
+        (tmp_path / f"day={day}").mkdir()
+        (tmp_path / f"day={day}" / "part.csv").write_text(text)
+    assert sorted(map(tuple, read_table(spark, tmp_path).collect())) == [(1, 2.0, 1), (2, 2.5, 2)]
+    (tmp_path / "day=3" / "part.csv").write_text("x,id\n3.5,3\n")
+    with pytest.raises(RarecutError, match="different headers"):
+        read_table(spark, tmp_path)
+
+
+def test_an_empty_file_is_data_that_has_not_arrived(read):
+    with pytest.raises(DataNotReadyError, match="empty"):
+        read("")

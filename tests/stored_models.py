@@ -1,0 +1,52 @@
+"""Small models for the store, and the writes that tests run in processes of their own."""
+
+import numpy as np
+import pyarrow as pa
+
+from rarecut import tune_threshold
+from rarecut.features import Rows, fit_features
+from rarecut.lake import swap
+from rarecut.model.roles import LabelRules, Roles
+from rarecut.model.scorer import Scorer
+from rarecut.model.version import Model
+from rarecut.store import Store, files
+from rarecut.thresholds import Goal
+
+INDEX = pa.table({"x": [1.0, 2.0, 3.0]})
+
+
+def small_model(folder=None, seed=0):
+    """With an index file in `folder`, or else a model of outside scores."""
+    values, labels = np.arange(200.0), np.arange(200) // 100
+    scorer = folder and Scorer(
+        space=fit_features(Rows.of_matrix(values[:, None], labels, np.ones(200)), ["x"], scaling="none"),
+        k=1,
+        kinds=("1",),
+        hash="learned",
+        reach=0.5,
+        blocks=(),
+        files={"index.parquet": files.write_table(str(folder), "index.parquet", INDEX)},
+        folder=str(folder),
+    )
+    roles = Roles(label="fraud", score=None if folder else "outside")
+    threshold = tune_threshold(values, labels, "f1")
+    return Model(roles=roles, labels=LabelRules(), goal=Goal(), threshold=threshold, scorer=scorer, seed=seed)
+
+
+def train_into(uri, seed=0, promote=True):
+    store = Store(uri)
+    return store.publish(small_model(store.new_scorer_folder(), seed), promote)[1]
+
+
+def prune(uri, keep):
+    return Store(uri).prune(keep)
+
+
+def replace_files(table, partition, writer):
+    """Publish three files that carry the writer's name, as a run does once Spark has written them."""
+    swap.finish_interrupted(table)
+    work = swap.new_work_folder(table)
+    for number in range(3):
+        files.write_bytes(files.join(work, swap.ROWS, f"{writer}-{number}"), b"rows")
+    swap.swap(table, work, partition)
+    swap.clear(table, work)
