@@ -1,0 +1,79 @@
+"""Saving and loading the pyspark.ml stages, without the JVM calls that Spark Connect lacks.
+
+A saved stage is the `metadata` folder that a Pipeline expects, and for a fitted one a model store in `model`.
+"""
+
+import json
+import time
+from dataclasses import replace
+from typing import Any
+
+import pyspark
+from pyspark.ml import Model
+from pyspark.ml.util import DefaultParamsReader, MLReadable, MLReader, MLWritable, MLWriter
+
+from rarecut.errors import RarecutError
+from rarecut.spark.trained import load
+from rarecut.store import Store, files
+from rarecut.thresholds import Goal
+
+METADATA = "metadata", "part-00000"
+
+
+class Stored(MLReadable, MLWritable):
+    def write(self) -> MLWriter:
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> MLReader:
+        return _Reader(cls)
+
+
+class _Writer(MLWriter):
+    def __init__(self, stage: Any) -> None:
+        super().__init__()
+        self.stage = stage
+
+    def save(self, path: files.Location) -> None:
+        stage = self.stage
+        Goal(stage.getMeasure()).require_storable()
+        if files.names(path) and not self.shouldOverwrite:
+            raise RarecutError(f"{path} already exists. Choose another path, or use write().overwrite().save(path).")
+        metadata = {
+            "class": _class_name(type(stage)),
+            "timestamp": round(time.time() * 1000),
+            "sparkVersion": pyspark.__version__,
+            "uid": stage.uid,
+            "paramMap": {param.name: stage.getOrDefault(param) for param in stage.params if stage.isSet(param)},
+            "defaultParamMap": {param.name: param.default for param in stage.params},
+        }
+        text = json.dumps(metadata)
+        if hasattr(stage, "trained"):
+            # A new version, as the stage may be reading its index from here. A copy, so it does not start to.
+            replace(stage.trained).save(files.join(path, "model"), promote=True)
+            Store(files.join(path, "model")).prune(1)
+        files.remove(files.join(path, METADATA[0]))
+        files.write_bytes(files.join(path, *METADATA), text.encode())
+
+
+class _Reader(MLReader):
+    def __init__(self, stage_class: type) -> None:
+        super().__init__()
+        self.stage_class = stage_class
+
+    def load(self, path: files.Location) -> Any:
+        if not files.exists(location := files.join(path, *METADATA)):
+            raise RarecutError(f"{path} holds no saved rarecut stage. Give the path that save() was given.")
+        metadata = json.loads(files.read_bytes(location))
+        if metadata["class"] != _class_name(self.stage_class):
+            raise RarecutError(f"{path} holds a {metadata['class']}. Load it with that class.")
+        stage = self.stage_class()
+        stage._resetUid(metadata["uid"])
+        DefaultParamsReader.getAndSetParams(stage, metadata)
+        if isinstance(stage, Model):
+            stage.trained = load(files.join(path, "model"))  # type: ignore[attr-defined]
+        return stage
+
+
+def _class_name(stage_class: type) -> str:
+    return f"{stage_class.__module__}.{stage_class.__name__}"

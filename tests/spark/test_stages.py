@@ -1,0 +1,43 @@
+import pytest
+from pyspark.ml.evaluation import BinaryClassificationEvaluator, MulticlassClassificationEvaluator
+from sklearn.metrics import accuracy_score, roc_auc_score
+
+from rarecut import RarecutError
+from rarecut.spark.stages import KNNClassifier, SNNClassifier, ThresholdTuner
+from stage_checks import CHECKS, EXACT, by_id, frame, table
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_the_stages_on_classic_spark(check, spark, tmp_path):
+    check(spark, tmp_path)
+
+
+def test_spark_evaluates_rows_that_have_no_score_and_no_column_is_overwritten(spark):
+    model = KNNClassifier(featuresCol=["x", "y"], k=5, **EXACT).fit(frame(spark, 0))
+    today = table(1)
+    today.loc[399, "x"] = float("inf")
+    scored = model.transform(spark.createDataFrame(today).coalesce(1))
+    rows = by_id(scored)
+    assert rows.score.isna().sum() == 1
+    area = BinaryClassificationEvaluator(numBins=0).evaluate(scored)
+    accuracy = MulticlassClassificationEvaluator(metricName="accuracy").evaluate(scored)
+    assert area == pytest.approx(roc_auc_score(rows.label, rows.score.fillna(-1)))
+    assert accuracy == pytest.approx(accuracy_score(rows.label, rows.prediction))
+
+    clashing = frame(spark, 1).withColumnRenamed("id", "Score")
+    with pytest.raises(RarecutError, match="Set scoreCol"):
+        model.transform(clashing)
+    assert model.transform(clashing, {model.scoreCol: ""}).columns[4:] == ["rawPrediction", "probability", "prediction"]
+
+
+def test_a_mistyped_parameter_or_a_wrong_path_gets_a_clear_error(tmp_path):
+    with pytest.raises(RarecutError, match="Did you mean 'labelCol'"):
+        KNNClassifier(label="fraud")
+    with pytest.raises(RarecutError, match="Write it as text"):
+        ThresholdTuner(measure=lambda tn, fp, fn, tp: tp * tn).save(tmp_path)
+    with pytest.raises(RarecutError, match="no saved rarecut stage"):
+        KNNClassifier.load(tmp_path)
+    SNNClassifier().save(tmp_path)
+    with pytest.raises(RarecutError, match=r"holds a .*SNNClassifier"):
+        KNNClassifier.load(tmp_path)
+    assert not hasattr(KNNClassifier(), "setLoss")
