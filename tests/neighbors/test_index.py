@@ -91,7 +91,7 @@ def test_too_few_candidates_widen_the_search():
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_calibrated_reach_meets_the_fidelity_on_new_rows(family):
-    (vectors, kinds), (sample, rare), (queries, _) = clouds(9, 40_000), clouds(10, 3000), clouds(11, 4000)
+    (vectors, kinds), (sample, rare), (queries, _) = clouds(9, 40_000), clouds(10, 20_000), clouds(11, 4000)
     index = Index.build(vectors, kinds, hash=family)
     reach = calibrate(lambda reach: index.shares(sample, [50], reach)[:, 0], rare > 0, 0.9).reach
     exact = KNeighborsClassifier(50).fit(vectors, kinds).predict_proba(queries)[:, 1]

@@ -14,7 +14,7 @@ from rarecut.neighbors.lanes import (
     lanes_within,
     least,
     measure_tile,
-    write_probe_keys,
+    write_cell_keys,
 )
 
 MAX_CENTRES = POSITION_MASK + 1
@@ -51,6 +51,12 @@ def nearest_centre(tiles: Vectors, first: int, count: int, queries: Vectors, row
     return at + first_lane(lanes_within(distances, at, nearest))
 
 
+@step
+def cell_scale(scale: float) -> np.float32:
+    """No point of a cell is nearer than its boundary, so even an exact search may trust almost all of that."""
+    return np.float32(max(scale, 0.98))
+
+
 @kernel
 def _assign(tiles: Vectors, queries: Vectors, distances: Bits, out: Ints) -> None:
     for row in range(len(queries)):
@@ -70,7 +76,7 @@ def _floors(tiles: Vectors, slopes: Vectors, queries: Vectors, scales: Vectors, 
     for row in range(len(queries)):
         home = nearest_centre(tiles, 0, len(tiles), queries, row, distances)
         for at in range(0, padded, LANES):
-            write_probe_keys(distances, at, home, slopes, home * padded, 0, scales[row], out, row * padded)
+            write_cell_keys(distances, at, home, slopes, home * padded, cell_scale(scales[row]), out, row * padded)
 
 
 def assign(vectors: Vectors, tiles: Vectors) -> Ints:

@@ -10,7 +10,7 @@ from rarecut.arrays import Bools, Floats, Ints
 from rarecut.errors import RarecutError
 from rarecut.neighbors.index import EXACT
 
-REACHES = (0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6, 0.65, 0.7, 0.8, 0.9, 1.0, 1.2, EXACT)
+REACHES = (0.35, 0.45, 0.5, 0.53, 0.56, 0.59, 0.62, 0.65, 0.68, 0.72, 0.76, 0.82, 0.9, 1.0, 1.3, EXACT)
 TOLERANCE = 0.02
 DOUBT = 0.01
 RARE_ROWS = 2_000

@@ -11,15 +11,15 @@ import pyarrow as pa
 from joblib import effective_n_jobs
 
 from rarecut.arrays import Floats, Ints, Vectors
-from rarecut.neighbors.centres import Bits, Centres, assign, tiled
+from rarecut.neighbors.centres import MAX_CENTRES, Bits, Centres, assign, tiled
 from rarecut.neighbors.hits import ANYWHERE, Hits
 from rarecut.neighbors.layout import Layout, lay_out
 from rarecut.neighbors.leave_out import NO_EXCLUSIONS, NO_MEMBERS, Exclusions, LeaveOut, Members, groups_and_times
 from rarecut.neighbors.partition import hash_rows, learn_cells
-from rarecut.neighbors.search import Request, Scratch, gather
+from rarecut.neighbors.search import Request, Scratch, gather, home_buckets
 from rarecut.neighbors.vectors import UNIT, to_units
 
-EXACT = 1.5  # a floor is at most √2 times a true distance, so from this reach on it moves no point
+EXACT = 3.0  # a floor is at most √8 times a true distance, so from this reach on it moves no point
 RARE_REACH = 1.25  # rare points are few, and each one missed is a wrong score
 HITS_PER_CALL = 1 << 17
 SAMPLE_FOR_CELLS = 300_000
@@ -151,7 +151,7 @@ class Index:
             reduce = partial(Hits.shares, units=units)
             return np.concatenate(self.search(some, range(self.classes), units.max(), reduce, counting=True))
 
-        return self._by_cell(queries, answer, (len(ks),), n_jobs)
+        return self._by_bucket(queries, answer, (len(ks),), n_jobs)
 
     def distances_of(self, queries: Queries, ranks: Sequence[int], n_jobs: int = 1) -> Floats:
         """(m, classes, len(ranks) + 1), as `distances_by_rank` gives them for each class."""
@@ -162,7 +162,7 @@ class Index:
                 [np.concatenate(self.search(some, [kind], need, reduce)) for kind in range(self.classes)], 1
             )
 
-        return self._by_cell(queries, answer, (self.classes, len(ranks) + 1), n_jobs)
+        return self._by_bucket(queries, answer, (self.classes, len(ranks) + 1), n_jobs)
 
     def search(
         self,
@@ -194,11 +194,19 @@ class Index:
             done += count
         return results
 
-    def _by_cell(
+    def _by_bucket(
         self, queries: Queries, answer: Callable[[Queries], Floats], shape: tuple[int, ...], n_jobs: int
     ) -> Floats:
-        # Queries of one cell follow each other, so that its buckets stay in cache.
-        order = np.argsort(_homes(queries.vectors, self.cells.tiles, n_jobs).astype(np.int16), kind="stable")
+        # Queries of one bucket follow each other, so that the buckets they share stay in cache.
+        homes = np.empty(len(queries.vectors), np.int32)
+
+        def route(rows: slice) -> None:
+            home_buckets(self.cells, self.layout, queries.vectors[rows], np.empty(MAX_CENTRES, np.int32), homes[rows])
+
+        _in_threads(route, len(homes), n_jobs)
+        order = np.argsort(
+            (homes >> max(len(self.layout.first_tile).bit_length() - 16, 0)).astype(np.uint16), kind="stable"
+        )
         answers = np.empty((len(order), *shape))
 
         def fill(rows: slice) -> None:

@@ -48,6 +48,30 @@ class Emitter:
     def multiply_add(self, left: Any, right: Any, addend: Any) -> Any:
         return self.call(f"llvm.fma.v{LANES}f32", FLOATS, left, right, addend)
 
+    def greater(self, left: Any, right: Any) -> Any:
+        return self.builder.select(self.builder.fcmp_ordered(">", left, right), left, right)
+
+    def lesser(self, left: Any, right: Any) -> Any:
+        return self.builder.select(self.builder.fcmp_ordered("<", left, right), left, right)
+
+    def boundary(self, distances: Any, at: Any, home: Any, slopes: Any, row: Any) -> Any:
+        """The query's distance to the plane halfway between each centre and its `home` one, whose slopes are at `row`."""
+        b = self.builder
+        nearest = self.repeat(b.fneg(b.bitcast(b.load(b.gep(distances, [home])), FLOAT)))
+        excess = self.multiply_add(self.load(distances, at, FLOATS), _all(ROUNDING_ALLOWANCE), nearest)
+        return b.fmul(self.greater(excess, _all(0)), self.load(slopes, b.add(row, at), FLOATS))
+
+    def store_keys(self, floors: Any, keys: Any, to: Any, at: Any) -> None:
+        b = self.builder
+        positions = b.add(INTS(list(range(LANES))), self.repeat(b.trunc(at, INT)))
+        self.store(
+            b.or_(b.and_(b.bitcast(floors, INTS), INTS([~POSITION_MASK] * LANES)), positions), keys, b.add(to, at)
+        )
+
+
+def _all(value: float) -> Any:
+    return FLOATS([float(value)] * LANES)
+
 
 def _generated(returns: Any, given: tuple[Any, ...], body: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
     """An intrinsic whose body sees arrays as pointers to their data and integers as int64."""
@@ -114,24 +138,49 @@ def least(_: Any, values: Any, at: Any, tile_count: Any) -> Any:
 
 
 @intrinsic
-def write_probe_keys(
-    _: Any, distances: Any, at: Any, home: Any, slopes: Any, row: Any, base: Any, scale: Any, keys: Any, offset: Any
+def write_cell_keys(
+    _: Any, distances: Any, at: Any, home: Any, slopes: Any, row: Any, scale: Any, keys: Any, to: Any
 ) -> Any:
-    """Write the probe keys of the centres `at:at + LANES` at `keys[offset + at:]`.
-
-    A centre's floor is `base + scale * boundary²`, where boundary is the query's distance to the plane halfway between
-    that centre and the `home` one, and `slopes[row:]` holds 1 / (2 * distance) from the home centre to each.
-    """
+    """Write the probe keys of the cells `at:at + LANES` at `keys[to + at:]`. A floor is `scale * boundary²`."""
 
     def body(b: Any, emit: Emitter, distances: Any, at: Any, home: Any, slopes: Any, row: Any, *rest: Any) -> None:
-        base, scale, keys, offset = rest
-        nearest = emit.repeat(b.fneg(b.bitcast(b.load(b.gep(distances, [home])), FLOAT)))
-        excess = emit.multiply_add(emit.load(distances, at, FLOATS), emit.repeat(FLOAT(ROUNDING_ALLOWANCE)), nearest)
-        excess = b.select(b.fcmp_ordered(">", excess, FLOATS(None)), excess, FLOATS(None))
-        boundary = b.fmul(excess, emit.load(slopes, b.add(row, at), FLOATS))
-        lowest = emit.repeat(b.bitcast(b.trunc(base, INT), FLOAT))
-        floors = b.bitcast(emit.multiply_add(b.fmul(boundary, emit.repeat(scale)), boundary, lowest), INTS)
-        positions = b.add(INTS(list(range(LANES))), emit.repeat(b.trunc(at, INT)))
-        emit.store(b.or_(b.and_(floors, INTS([~POSITION_MASK] * LANES)), positions), keys, b.add(offset, at))
+        scale, keys, to = rest
+        boundary = emit.boundary(distances, at, home, slopes, row)
+        emit.store_keys(b.fmul(b.fmul(boundary, boundary), emit.repeat(scale)), keys, to, at)
 
-    return _generated(types.none, (distances, at, home, slopes, row, base, scale, keys, offset), body)
+    return _generated(types.none, (distances, at, home, slopes, row, scale, keys, to), body)
+
+
+@intrinsic
+def write_bucket_keys(
+    _: Any,
+    distances: Any,
+    at: Any,
+    home: Any,
+    routing: Any,
+    rows: Any,
+    cell_floor: Any,
+    scales: Any,
+    keys: Any,
+    to: Any,
+) -> Any:
+    """The same for buckets. `rows` says where `routing` holds the slopes and the spreads; `scales` is (cell, bucket).
+
+    With B the squared boundaries of cell and bucket added up, and E the squared distance to the centre less the
+    bucket's spread, a floor is `scale * min(4B, B/3 + E/6)`, but never below the cell's, or below B/2, which is certain.
+    """
+
+    def body(b: Any, emit: Emitter, distances: Any, at: Any, home: Any, routing: Any, rows: Any, *rest: Any) -> None:
+        cell_floor, scales, keys, to = rest
+        slopes, spreads = cgutils.unpack_tuple(b, rows)
+        cell_scale, scale = cgutils.unpack_tuple(b, scales)
+        cell_floor = b.bitcast(b.trunc(cell_floor, INT), FLOAT)
+        boundary = emit.boundary(distances, at, home, routing, slopes)
+        both = emit.multiply_add(boundary, boundary, emit.repeat(b.fdiv(cell_floor, cell_scale)))
+        beyond = b.fsub(emit.load(distances, at, FLOATS), emit.load(routing, b.add(spreads, at), FLOATS))
+        likely = emit.multiply_add(emit.greater(beyond, _all(0)), _all(1 / 6), b.fmul(both, _all(1 / 3)))
+        floors = b.fmul(emit.lesser(likely, b.fmul(both, _all(4))), emit.repeat(scale))
+        floors = emit.greater(emit.greater(floors, b.fmul(both, _all(0.49))), emit.repeat(cell_floor))
+        emit.store_keys(floors, keys, to, at)
+
+    return _generated(types.none, (distances, at, home, routing, rows, cell_floor, scales, keys, to), body)

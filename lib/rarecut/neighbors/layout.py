@@ -16,13 +16,14 @@ class Layout(NamedTuple):
     """A part is one class's share of one cell, or a piece of a hot one. A slot is one lane of one tile of points.
 
     The parts of a class and cell start at `first_part[kind, cell]`. Each row of `parts` says where a part's buckets,
-    centre tiles and slopes start, and `first_tile` where a bucket's points do; each ends where the next starts.
+    centre tiles and routing start, and `first_tile` where a bucket's points do; each ends where the next starts.
+    A part's routing is its buckets' spreads, then their slopes, in rows as long as its centre tiles.
     """
 
     first_part: Ints
     parts: Ints
     centres: Vectors
-    slopes: Vectors
+    routing: Vectors
     first_tile: Ints
     points: Vectors
     weights: Ints
@@ -55,7 +56,10 @@ def lay_out(buckets: pa.Table, classes: int, cells: int, width: int) -> tuple[La
     first_centre_tile = starts([len(part.tiles) for part in centres])
     centre_tiles = empty_tiles(first_centre_tile[-1], width)
     np.concatenate([part.tiles for part in centres], out=centre_tiles)
-    first_slope = starts([part.slopes.size for part in centres])
+    spreads = np.split(buckets["spread"].to_numpy(), first_bucket[1:])
+    routing = [
+        np.append(np.pad(own, (0, -len(own) % LANES)), part.slopes) for own, part in zip(spreads, centres, strict=True)
+    ]
 
     sizes = pc.list_value_length(buckets["weights"]).to_numpy().astype(np.int64)
     first_tile = starts(-(-sizes // LANES))
@@ -70,9 +74,11 @@ def lay_out(buckets: pa.Table, classes: int, cells: int, width: int) -> tuple[La
 
     layout = Layout(
         first_part=first_part,
-        parts=np.column_stack([np.append(first_bucket, len(sizes)), first_centre_tile, first_slope]),
+        parts=np.column_stack(
+            [np.append(first_bucket, len(sizes)), first_centre_tile, starts([len(own) for own in routing])]
+        ),
         centres=centre_tiles,
-        slopes=np.concatenate([part.slopes.ravel() for part in centres]),
+        routing=np.concatenate(routing),
         first_tile=first_tile,
         points=points,
         weights=weights,

@@ -16,6 +16,7 @@ BUCKETS = pa.schema(
         ("cell", pa.int32()),
         ("piece", pa.int32()),
         ("centre", pa.list_(pa.float32())),
+        ("spread", pa.float32()),
         ("vectors", pa.list_(pa.float32())),
         ("weights", pa.list_(pa.int64())),
     ]
@@ -31,7 +32,7 @@ def learn_cells(sample: Vectors, rows: int, family: str, seed: int) -> Vectors:
 
 
 def _in_spatial_order(centres: Vectors) -> Vectors:
-    if len(centres) <= 2:
+    if len(centres) <= 4:
         return centres
     along_widest = centres[np.argsort(centres[:, centres.var(axis=0, dtype=np.float64).argmax()], kind="stable")]
     return np.concatenate([_in_spatial_order(half) for half in np.array_split(along_widest, 2)])
@@ -50,7 +51,8 @@ def hash_rows(
     tables, points_before = [], 0
     for rows in np.split(order, np.flatnonzero(np.diff(parts[order])) + 1):
         points, position = distinct(vectors[rows])
-        centres = place_centres(family, points, min(round(len(points) / BUCKET_POINTS), MAX_CENTRES), seed)
+        count = min(round(len(points) / BUCKET_POINTS), MAX_CENTRES)
+        centres = _in_spatial_order(place_centres(family, points, count, seed))
         used, bucket, sizes = np.unique(assign(points, tiled(centres)), return_inverse=True, return_counts=True)
         by_bucket = np.argsort(bucket, kind="stable")
         position = np.argsort(by_bucket)[position]
@@ -59,10 +61,12 @@ def hash_rows(
         point_of_row[rows] = points_before + position
         points_before += len(points)
 
+        squares = np.square(points - centres[used][bucket], dtype=np.float64).sum(axis=1)
         offsets, width = np.append(0, sizes.cumsum()), vectors.shape[1]
         columns = [np.full(len(used), value, np.int32) for value in (kinds[rows[0]], cells[rows[0]], piece)]
         columns += [
             pa.ListArray.from_arrays(np.arange(len(used) + 1) * width, centres[used].ravel()),
+            (np.bincount(bucket, squares) / sizes).astype(np.float32),
             pa.ListArray.from_arrays(offsets * width, points[by_bucket].ravel()),
             pa.ListArray.from_arrays(offsets, weights),
         ]

@@ -12,7 +12,7 @@ from numba import uint64
 
 from rarecut.arrays import Ints, Vectors
 from rarecut.compiled import kernel, step
-from rarecut.neighbors.centres import MAX_CENTRES, Bits, Centres, nearest_centre
+from rarecut.neighbors.centres import MAX_CENTRES, Bits, Centres, cell_scale, nearest_centre
 from rarecut.neighbors.hits import Hits, radius_of
 from rarecut.neighbors.lanes import (
     LANES,
@@ -21,7 +21,8 @@ from rarecut.neighbors.lanes import (
     lanes_within,
     least,
     measure_tile,
-    write_probe_keys,
+    write_bucket_keys,
+    write_cell_keys,
 )
 from rarecut.neighbors.layout import Layout
 from rarecut.neighbors.leave_out import Exclusions, Members, excluded_units
@@ -97,10 +98,11 @@ def _next_bucket(
             return layout.parts[part, 0], floor
         first, count = layout.parts[part, 1], layout.parts[part + 1, 1] - layout.parts[part, 1]
         home = nearest_centre(layout.centres, first, count, queries, row, scratch.distances)
-        slopes = layout.parts[part, 2] + home * count * LANES
+        spreads = layout.parts[part, 2]
+        rows, scales = (spreads + (home + 1) * count * LANES, spreads), (cell_scale(scale), scale)
         for at in range(0, count * LANES, LANES):
-            write_probe_keys(
-                scratch.distances, at, home, layout.slopes, slopes, floor, scale, state, walk + BUCKET_KEYS
+            write_bucket_keys(
+                scratch.distances, at, home, layout.routing, rows, floor, scales, state, walk + BUCKET_KEYS
             )
         state[walk + BUCKET_TILES] = count
 
@@ -147,7 +149,8 @@ def gather(
     last_turn = len(request.kinds) if request.counting else len(request.kinds) - 1
     end = hits.offsets[0] = 0
     for row in range(first_row, len(queries)):
-        start, total, tighten_at, bound = end, 0, need, np.int64(request.bounds[row])
+        start = common_end = end  # no hit before common_end is rare
+        total, tighten_at, bound = 0, need, np.int64(request.bounds[row])
         home = nearest_centre(cells.tiles, 0, len(cells.tiles), queries, row, scratch.cell_distances)
 
         # Counting takes just enough common points for a first bound, then the rare ones inside it, then resumes.
@@ -157,13 +160,20 @@ def gather(
             side = RARE_WALK if kind else COMMON_WALK
             walk, scale = side * WALK_SIZE, request.scales[side, row]
             if resuming:
-                bound = _farthest_rare(hits, start, end, bound)
+                bound = _farthest_rare(hits, common_end, end, bound)
                 end, total = _keep_within(hits, start, end, bound)
                 tighten_at = max(enough, total + 1)
             else:
                 for at in range(0, padded_cells, LANES):
-                    write_probe_keys(
-                        scratch.cell_distances, at, home, cells.slopes, home * padded_cells, 0, scale, state, walk
+                    write_cell_keys(
+                        scratch.cell_distances,
+                        at,
+                        home,
+                        cells.slopes,
+                        home * padded_cells,
+                        cell_scale(scale),
+                        state,
+                        walk,
                     )
                 state[walk + PART] = state[walk + LAST_PART] = state[walk + BUCKET_TILES] = 0
 
@@ -190,12 +200,13 @@ def gather(
 
                 if total >= tighten_at:
                     bound = radius_of(hits, start, end, need, enough)
+                    if request.counting and turn == 0:
+                        common_end, tighten_at = end, total + (need >> 2)
+                        break
                     if resuming:
                         bound = _farthest_rare(hits, start, end, bound)
                     end, total = _keep_within(hits, start, end, bound)
-                    tighten_at = max(enough, total + (total >> 3))
-                    if request.counting and turn == 0:
-                        break
+                    tighten_at, common_end = max(enough, total + (total >> 3)), start
 
         hits.offsets[row - first_row + 1] = end
         if end >= room:
@@ -228,3 +239,15 @@ def _leave_out(
         kept += units < weight
         removed += units
     return kept, removed
+
+
+@kernel
+def home_buckets(cells: Centres, layout: Layout, queries: Vectors, distances: Bits, out: Bits) -> None:
+    """Each query's nearest common bucket in its own cell."""
+    for row in range(len(queries)):
+        cell = nearest_centre(cells.tiles, 0, len(cells.tiles), queries, row, distances)
+        part = layout.first_part[0, cell]
+        out[row] = layout.parts[part, 0]
+        if part < layout.first_part[0, cell + 1]:
+            first, end = layout.parts[part, 1], layout.parts[part + 1, 1]
+            out[row] += nearest_centre(layout.centres, first, end - first, queries, row, distances)

@@ -64,7 +64,7 @@ def left_out_scores(
         doubles = T.ArrayType(T.DoubleType())
         added = T.StructType().add("scored", T.BooleanType()).add("distances", doubles).add("at_zero", doubles)
         kept.append(F.col(KEY))
-    working = [F.col(name) for name in ((GROUP, TIME) if question.ranks else (KEY, GROUP, TIME))]
+    working = [F.col(name) for name in (KEY, KIND, WEIGHT, GROUP, TIME)]
     with staged(search.run(rows, [*inputs, *working], kept, encode, finish, added), staging) as found:
         if not question.ranks:
             yield LeftOutScores(found)

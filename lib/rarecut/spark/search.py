@@ -54,6 +54,8 @@ class Search:
         """
         kept_schema = frame.select(kept).schema
         names = kept_schema.names
+        others = [own for own, name in zip(inputs, frame.select(inputs).columns, strict=True) if name not in names]
+        both = frame.select(*kept, *others)
 
         def output(batch: pa.RecordBatch, *found: np.ndarray) -> pa.RecordBatch:
             return pa.RecordBatch.from_arrays(
@@ -62,7 +64,7 @@ class Search:
 
         added_names, schema = added.names, T.StructType([*kept_schema, *added])
         if self.plan.packed:
-            return self._sharded(frame, inputs, kept, encode, output, schema)
+            return self._sharded(frame.select(inputs), both, kept_schema, encode, output, schema)
         stored, question, members = self.stored, self.question, self.members
 
         def search(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -74,20 +76,19 @@ class Search:
                 for batch, (queries, statuses), own in zip(bundle, encoded, by_batch, strict=True):
                     yield output(batch, queries.vectors, statuses, own)
 
-        return frame.select(*kept, *inputs).mapInArrow(search, schema)
+        return both.mapInArrow(search, schema)
 
     def _sharded(
         self,
-        frame: DataFrame,
-        inputs: list[Column],
-        kept: list[Column],
+        inputs: DataFrame,
+        with_kept: DataFrame,
+        kept_schema: T.StructType,
         encode: Encode,
         output: Callable,
         schema: T.StructType,
     ) -> DataFrame:
         """A query's own bytes are its key. So retries and repeats need no row numbers, and no row is ever lost."""
         steps = ShardSteps(self.stored, self.plan.packed, self.question, self.width, self.leaves_out, self.members)
-        kept_schema = frame.select(kept).schema
         names, width = kept_schema.names, self.question.width
 
         def go_home(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -106,7 +107,7 @@ class Search:
                 answers[np.asarray(batch["answer"].is_valid())] = flat(batch["answer"]).reshape(-1, width)
                 yield output(batch, steps.queries(batch).vectors, batch["status"].to_numpy(), answers)
 
-        visits = frame.select(inputs).mapInArrow(go_home, shard_steps.HOME_VISITS)
+        visits = inputs.mapInArrow(go_home, shard_steps.HOME_VISITS)
         visits = self._deliver(visits).mapInArrow(steps.find_bounds, shard_steps.BOUNDED_VISITS)
         records = self._deliver(visits, distinct=True).mapInArrow(steps.find_nearest, shard_steps.RECORDS)
         if not self.question.ranks:
@@ -115,7 +116,7 @@ class Search:
         answers = _merge(records).mapInArrow(steps.settle, shard_steps.ANSWERS)
 
         keyed = T.StructType([*kept_schema]).add("query", T.BinaryType()).add("status", T.ByteType())
-        rows = frame.select(*kept, *inputs).mapInArrow(with_query, keyed)
+        rows = with_kept.mapInArrow(with_query, keyed)
         # Never broadcast: that would pass the answers through the driver.
         return rows.join(answers.hint("merge"), "query", how="left").mapInArrow(with_answer, schema)
 
