@@ -1,5 +1,6 @@
 """Train, score, tune, retune and evaluate on DataFrames."""
 
+from rarecut.spark.evaluate import evaluate
 from rarecut.spark.histogram import score_histogram
 from rarecut.spark.retune import retune
 from rarecut.spark.score import score
@@ -7,4 +8,4 @@ from rarecut.spark.train import train
 from rarecut.spark.trained import TrainedModel, load
 from rarecut.spark.tune import tune
 
-__all__ = ["TrainedModel", "load", "retune", "score", "score_histogram", "train", "tune"]
+__all__ = ["TrainedModel", "evaluate", "load", "retune", "score", "score_histogram", "train", "tune"]

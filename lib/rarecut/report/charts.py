@@ -1,0 +1,192 @@
+"""The charts. Each draws on axes that it is given, so that the report and `.plot()` share them."""
+
+import io
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date
+from functools import partial
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib import dates, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from rarecut.report.curve import Curve, figures_at_cut
+from rarecut.report.numbers import cut, number, percent
+from rarecut.thresholds import ScoreHistogram, Threshold
+
+# Blue and orange stay apart under the common kinds of colour blindness.
+INK, GREY, PALE, BLUE, ORANGE = "#1c2430", "#7b8696", "#c9d0da", "#1f63b5", "#d9620f"
+PANEL_INCHES = (4.8, 3.2)
+
+Chart = Callable[[Axes], None]
+
+
+class ShownFigure(Figure):
+    """A figure that a notebook shows without pyplot, and so without a window or global state."""
+
+    def _repr_html_(self) -> str:
+        """The figure as an <svg> element whose labels are text."""
+        drawing = io.StringIO()
+        with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "rarecut"}):
+            self.savefig(drawing, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+        return "<svg" + drawing.getvalue().partition("<svg")[2]
+
+
+def plot_cut(histogram: ScoreHistogram, threshold: Threshold) -> Figure:
+    """The measure against the cut, and precision and recall against the alerts that they take."""
+    curve = Curve.of(histogram, threshold)
+    charts = charts_of(histogram, curve, threshold, figures_at_cut(curve, threshold, None))
+    return figure([charts["measure"], charts["trade_off"]])
+
+
+def plot_evaluation(histogram: ScoreHistogram, threshold: Threshold | None, evaluation: Mapping[str, Any]) -> Figure:
+    """Every chart of the report, in one figure."""
+    curve = Curve.of(histogram, threshold)
+    return figure(list(charts_of(histogram, curve, threshold, figures_at_cut(curve, threshold, evaluation)).values()))
+
+
+def charts_of(
+    histogram: ScoreHistogram, curve: Curve, threshold: Threshold | None, figures: Mapping[str, Any]
+) -> dict[str, Chart]:
+    """The charts that these results allow, by name."""
+    charts: dict[str, Chart] = {
+        "measure": partial(_measure, curve, threshold, figures),
+        "trade_off": partial(_trade_off, curve, figures),
+        "classes": partial(_classes, histogram, figures.get("t")),
+    }
+    if (days := figures.get("by_day")) and "tp" in figures:
+        charts["alerts_by_day"] = partial(_alerts_by_day, days)
+    if days:
+        charts["quality_by_day"] = partial(_quality_by_day, days)
+    if drift := figures.get("drift"):
+        charts["drift"] = partial(_drift, drift["scores"])
+    return charts
+
+
+def figure(charts: Sequence[Chart]) -> ShownFigure:
+    columns, rows = min(len(charts), 2), (len(charts) + 1) // 2
+    drawn = ShownFigure(figsize=(PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows), layout="constrained")
+    for place, chart in enumerate(charts, 1):
+        axes = drawn.add_subplot(rows, columns, place)
+        chart(axes)
+        axes.spines[["top", "right", "left"]].set_visible(False)
+        axes.spines["bottom"].set_color(PALE)
+        axes.tick_params(which="both", length=0, labelcolor=INK, pad=5)
+        axes.grid(axis="y", color=PALE, linewidth=0.6, alpha=0.6)
+        axes.set_axisbelow(True)
+        axes.legend(
+            loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, borderpad=0, borderaxespad=0.4,
+            handlelength=1.1, handletextpad=0.4, columnspacing=1.1,
+        )  # fmt: skip
+    return drawn
+
+
+def _measure(curve: Curve, threshold: Threshold | None, figures: Mapping[str, Any], axes: Axes) -> None:
+    shown = curve.around(curve.load_of(figures))
+    shown = shown[np.isfinite(curve.cuts[shown])]
+    cuts, t = curve.cuts[shown], figures.get("t")
+    axes.step(cuts, curve.values[shown], where="post", color=BLUE, label="each cut")
+    if threshold and "t" in threshold.intervals and np.isfinite(threshold.intervals["t"]).all():
+        axes.axvspan(*threshold.intervals["t"], color=ORANGE, alpha=0.13, linewidth=0)
+    if threshold and threshold.measure == curve.measure:
+        span = threshold.intervals.get("value", (threshold.value,) * 2)
+        axes.plot([threshold.t] * 2, span, color=ORANGE, marker="_", markersize=8)
+        axes.plot(threshold.t, threshold.value, "o", color=ORANGE, label="as tuned, 95%")
+    if t is not None and "value" in figures and figures.get("measure") != curve.measure:
+        axes.plot(t, figures["value"], "D", color=INK, markersize=5, label="these rows")
+    if t is not None and len(cuts) and cuts[-1] >= 0 and 0 < t < cuts[0] / 20:
+        axes.set_xscale("symlog", linthresh=t / 10)
+    _score_ticks(axes)
+    axes.yaxis.set_major_formatter(lambda value, _: number(value))
+    axes.set_xlabel("cut on the score")
+    axes.set_ylabel(textwrap.shorten(curve.measure, 30, placeholder="…"), parse_math=False)
+
+
+def _trade_off(curve: Curve, figures: Mapping[str, Any], axes: Axes) -> None:
+    load = curve.load_of(figures)
+    shown = curve.around(load)
+    for name, values, colour in (("precision", curve.precision, BLUE), ("recall", curve.recall, ORANGE)):
+        axes.plot(curve.load[shown], values[shown], color=colour, label=name, marker="." if len(shown) < 30 else "")
+        if load and figures[name] is not None:
+            axes.plot(load, figures[name], "o", color=colour)
+    if load:
+        axes.axvline(load, color=INK, linewidth=1, linestyle=":", label="the cut")
+    axes.set(xscale="log", xlabel="alerts a day" if curve.daily else "share of rows flagged")
+    _log_ticks(axes.xaxis, number if curve.daily else percent)
+    _share_axis(axes)
+
+
+def _classes(histogram: ScoreHistogram, t: float | None, axes: Axes) -> None:
+    finite = histogram.low[np.isfinite(histogram.low)]
+    least, greatest = (finite[-1], finite[0]) if len(finite) else (0.0, 0.0)
+    edges = np.linspace(least, greatest if greatest > least else least + 1, 41)
+    scores = np.clip(histogram.low, edges[0], edges[-1])
+    for name, weights, colour in (("negative", histogram.negatives, GREY), ("positive", histogram.positives, ORANGE)):
+        heights = np.histogram(scores, edges, weights=weights)[0]
+        axes.stairs(heights, edges, fill=True, color=colour, alpha=0.55, label=name)
+    if t is not None:
+        axes.axvline(t, color=INK, linewidth=1, linestyle=":", label="the cut")
+    axes.set(yscale="log", xlabel="score", ylabel="rows")
+    axes.set_ylim(bottom=axes.get_ylim()[0] / 2)  # or a bar of one row has no height
+    _log_ticks(axes.yaxis, number)
+    _score_ticks(axes)
+
+
+def _alerts_by_day(by_day: Sequence[Mapping[str, Any]], axes: Axes) -> None:
+    days, below = _day_axis(by_day, axes), np.zeros(len(by_day))
+    for key, name, colour in (("tp", "true", ORANGE), ("fp", "false", GREY), ("unlabelled_alerts", "no label", PALE)):
+        heights = np.array([day[key] for day in by_day])
+        if heights.any() or key == "tp":
+            axes.bar(days, heights, bottom=below, color=colour, label=name)
+        below = below + heights
+    axes.set(ylabel="alerts", ylim=(0, max(below.max() * 1.05, 1)))
+    axes.yaxis.set_major_formatter(lambda value, _: number(value))
+
+
+def _quality_by_day(by_day: Sequence[Mapping[str, Any]], axes: Axes) -> None:
+    days = _day_axis(by_day, axes)
+    for key, colour, line in (("precision", BLUE, "-"), ("recall", ORANGE, "-"), ("average_precision", GREY, ":")):
+        if key in by_day[0]:
+            values = np.array([day[key] for day in by_day], dtype=float)
+            axes.plot(days, values, line, color=colour, marker=".", label=key.replace("_", " "))
+    _share_axis(axes)
+
+
+def _drift(scores: Mapping[str, Any], axes: Axes) -> None:
+    bands = np.arange(len(scores["now"]))
+    axes.bar(bands - 0.2, scores["training"], 0.4, color=PALE, label="training")
+    axes.bar(bands + 0.2, scores["now"], 0.4, color=BLUE, label="these rows")
+    edges = [cut(float(edge)) for edge in scores["edges"]]
+    axes.set_xticks(bands, [*(f"≤ {edge}" for edge in edges), f"> {edges[-1]}"], rotation=40, ha="right")
+    axes.set(yscale="log", xlabel="band of scores", ylabel="share of rows")
+    _log_ticks(axes.yaxis, percent)
+
+
+def _day_axis(by_day: Sequence[Mapping[str, Any]], axes: Axes) -> np.ndarray:
+    days = dates.date2num([date.fromisoformat(day["day"]) for day in by_day])
+    axes.set_xlim(days[0] - 1, days[-1] + 1)
+    axes.set_xticks(np.arange(days[0], days[-1] + 1, (days[-1] - days[0]) // 5 + 1))
+    axes.xaxis.set_major_formatter(dates.DateFormatter("%d %b" if days[-1] - days[0] < 365 else "%b %Y"))
+    return days
+
+
+def _score_ticks(axes: Axes) -> None:
+    if axes.get_xscale() == "linear":
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
+    else:
+        axes.xaxis.set_major_formatter(lambda value, _: number(value))
+
+
+def _share_axis(axes: Axes) -> None:
+    axes.set_ylim(-0.02, 1.04)
+    axes.yaxis.set_major_formatter(lambda value, _: percent(value))
+
+
+def _log_ticks(axis: mpl.axis.Axis, write: Callable[[float], str]) -> None:
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(ticker.LogLocator(subs=(1, 3) if high < 1000 * low else (1,), numticks=8))
+    axis.set_major_formatter(lambda value, _: write(value))
+    axis.set_minor_formatter(ticker.NullFormatter())
