@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rarecut.arrays import Floats
-from rarecut.errors import DriftError
 from rarecut.record import Record
 
 # Bands narrow towards the top, where the rare class is and where deciles would see nothing.
-BAND_STARTS = (0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.99, 0.999)
+QUANTILES = (0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.99, 0.999, 1.0)
 SMALLEST_SHARE = 1e-4
 
 
@@ -25,13 +24,90 @@ class Health(Record):
 
 
 class Profile(Record):
-    """A table in brief. `edges` cut its scores into bands, each with its upper edge; `shares` has one more entry.
+    """A table in brief. `edges` cut its scores into bands that include their upper edge, and one band above them all.
 
-    Shares are of all `rows`, so what they lack of 1 is the rows without a score.
+    `shares` and `alert_rate` are of the `rows` that have a score. The columns' health is that of `sampled` rows.
     """
 
     rows: int
     edges: tuple[float, ...]
     shares: tuple[float, ...]
     alert_rate: float
+    unscored: int = 0
+    sampled: int = 0
     columns: dict[str, Health] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+    def all_shares(self) -> list[float]:
+        """The bands' shares of all rows, and last that of the rows without a score."""
+        scored = self.rows / max(self.rows + self.unscored, 1)
+        return [*(share * scored for share in self.shares), 1 - scored]
+
+
+def score_bands(scores: Floats, weights: Floats) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The edges and shares of a profile, from ascending scores and the weight at each. Tied rows share a band."""
+    below = weights.cumsum()
+    below /= below[-1]
+    ends = np.unique(np.searchsorted(below, QUANTILES))[:-1]
+    # Where every score is the same, the one edge lets higher ones show.
+    ends = ends if len(ends) else np.zeros(1, dtype=np.intp)
+    return tuple(scores[ends].tolist()), tuple(np.diff([0, *below[ends], 1]).tolist())
+
+
+def stability_index(before: ArrayLike, after: ArrayLike, rows: int) -> float:
+    """The population stability index of two sets of shares: under 0.1 is steady, and over 0.25 a real shift.
+
+    `rows` is the smaller sample's size. Half a row is added to each share, so that an empty band is no infinity.
+    """
+    padding = max(SMALLEST_SHARE, 0.5 / max(rows, 1))
+    old, new = np.add(before, padding), np.add(after, padding)
+    return float(((new - old) * np.log(new / old)).sum())
+
+
+def compare(training: Profile, night: Profile, tuned_alert_rate: float) -> dict[str, Any]:
+    """The drift entry of a night's summary. After a retune, the tuned alert rate is no longer training's."""
+    sampled = min(training.sampled, night.sampled)
+    rows = min(training.rows, night.rows + night.unscored)
+    columns = {
+        name: {
+            "shift": stability_index(before.shares(), after.shares(), sampled),
+            "null_rate": {"training": before.null_rate, "now": after.null_rate},
+            "unseen_rate": {"training": before.unseen_rate, "now": after.unseen_rate},
+        }
+        for name, before in training.columns.items()
+        if (after := night.columns.get(name))
+    }
+    return {
+        "scores": {
+            "shift": stability_index(training.all_shares(), night.all_shares(), rows),
+            "edges": list(training.edges),
+            "training": list(training.shares),
+            "now": list(night.shares),
+        },
+        "alert_rate": {
+            # One alert is added to each side, so that a small night with none is no infinity.
+            "ratio": (night.alert_rate * night.rows + 1) / (tuned_alert_rate * night.rows + 1),
+            "training": tuned_alert_rate,
+            "now": night.alert_rate,
+        },
+        "columns": columns,
+    }
+
+
+def breaches(drift: dict[str, Any], max_drift: float | None, max_alert_ratio: float | None = None) -> list[str]:
+    """A phrase for each figure that is past its limit, the worst columns first."""
+    found = []
+    alerts = drift["alert_rate"]
+    if max_alert_ratio is not None and not 1 / max_alert_ratio <= alerts["ratio"] <= max_alert_ratio:
+        found.append(f"{alerts['now']:.3%} of rows are flagged, against {alerts['training']:.3%} when tuned")
+    if max_drift is None:
+        return found
+    if drift["scores"]["shift"] > max_drift:
+        found.append(f"the scores have shifted by {drift['scores']['shift']:.3g}")
+    for name, health in sorted(drift["columns"].items(), key=lambda entry: -entry[1]["shift"]):
+        if health["shift"] > max_drift:
+            rates = {"null": health["null_rate"], "new": health["unseen_rate"]}
+            fault, rate = max(rates.items(), key=lambda entry: abs(entry[1]["now"] - entry[1]["training"]))
+            found.append(
+                f"{name!r} is {fault} in {rate['now']:.1%} of rows, against {rate['training']:.1%} in training"
+            )
+    return found

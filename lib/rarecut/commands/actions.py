@@ -1,0 +1,112 @@
+"""The commands that run on Spark. What can be refused without it is refused before it starts."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+from rarecut.commands import flags
+from rarecut.commands.session import spark_session
+from rarecut.errors import RarecutError
+from rarecut.lake import read_table
+from rarecut.neighbors.vectors import check_k, check_width
+from rarecut.spark.days import time_zone, today
+from rarecut.spark.evaluate import evaluate
+from rarecut.spark.night import run_night
+from rarecut.spark.plans import INDEX_MEMORY, check_plan
+from rarecut.spark.retune import retune
+from rarecut.spark.subsets import check_subsets
+from rarecut.spark.train import train
+from rarecut.spark.tune import tune
+from rarecut.store import Store, files
+from rarecut.thresholds import Goal
+
+Summary = dict[str, Any]
+log = logging.getLogger(__name__)
+
+
+def run_train(settings: flags.Train) -> Summary:
+    check_tuning(settings)
+    check_plan(settings.plan or "auto", settings.index_memory or INDEX_MEMORY)
+    check_subsets(settings.snn_loss, settings.subsets or 1)
+    check_width(len(settings.features or ()))
+    if isinstance(settings.k, int):
+        check_k(settings.k)
+    check_report(settings.report)
+    with reading(settings, settings.timezone) as (frame, options):
+        for name in ("model", "promote", "report"):
+            options.pop(name, None)
+        trained = train(frame, workspace=settings.model, **options)
+    outcome = trained.save(settings.model, promote=bool(settings.promote))
+    if settings.report and trained.histogram:
+        from rarecut.report import write_report
+
+        log.info("Writing the report")
+        write_report(settings.report, model=trained.model, histogram=trained.histogram)
+    return trained.summary | outcome | {"report": settings.report}
+
+
+def run_score(settings: flags.Score) -> Summary:
+    check_plan(settings.plan or "auto", settings.index_memory or INDEX_MEMORY)
+    model = Store(settings.model).load(settings.version, check_index=False)
+    options = settings.model_dump(exclude_none=True, exclude={*flags.Common.model_fields, "spark_conf"})
+    if settings.date == "yesterday":
+        options["date"] = today(model.timezone) - timedelta(days=1)
+    with spark_session(settings.spark_conf, verbose=bool(settings.verbose)) as spark:
+        return run_night(spark, **options)
+
+
+def run_tune(settings: flags.Tune) -> Summary:
+    check_tuning(settings)
+    with reading(settings, settings.timezone) as (frame, options):
+        return tune(frame, **options).summary
+
+
+def run_retune(settings: flags.Retune) -> Summary:
+    current = Store(settings.model).load(check_index=False)
+    current.goal.revised(settings.measure, settings.constraints, settings.confidence, settings.coin)
+    with reading(settings, current.timezone) as (frame, options):
+        return retune(frame, **options).summary
+
+
+def run_evaluate(settings: flags.Evaluate) -> Summary:
+    stored = Store(settings.model).load(check_index=False).timezone if settings.model else None
+    time_zone(settings.timezone or "UTC")
+    check_report(settings.report)
+    with reading(settings, settings.timezone or stored) as (frame, options):
+        return evaluate(frame, **options).summary | {"report": settings.report}
+
+
+def check_tuning(settings: flags.Train | flags.Tune) -> None:
+    goal = Goal(settings.measure, settings.constraints, settings.confidence)
+    goal.require(amounts=settings.amount is not None, days=settings.time is not None)
+    time_zone(settings.timezone or "UTC")
+    if settings.model:
+        Store(settings.model).history()
+
+
+def check_report(uri: str | None) -> None:
+    """Find a bad path now, and not after a version has been stored."""
+    if uri is None:
+        return
+    if not uri.lower().endswith((".html", ".htm")) or files.names(uri):
+        raise RarecutError(f"--report {uri} does not name an HTML file. Give one such as report.html.")
+    files.write_bytes(f"{uri}.trial", b"")
+    files.remove(f"{uri}.trial")
+
+
+@contextmanager
+def reading(settings: Any, timezone: str | None) -> Iterator[tuple[DataFrame, dict[str, Any]]]:
+    """The input table, and the rest of the settings as keywords."""
+    options = settings.model_dump(exclude_none=True, exclude={*flags.Common.model_fields, *flags.Reading.model_fields})
+    with spark_session(settings.spark_conf, verbose=bool(settings.verbose)) as spark:
+        log.info("Reading %s", settings.input)
+        csv = settings.csv_options
+        frame = read_table(spark, settings.input, where=settings.where, csv_options=csv, timezone=timezone or "UTC")
+        # A label table that goes by name is remembered for retunes, but its name cannot carry CSV options.
+        if csv and ".csv" in (settings.label_table or "").lower():
+            options["label_table"] = read_table(spark, settings.label_table, csv_options=csv)
+        yield frame, options

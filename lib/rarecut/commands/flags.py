@@ -1,0 +1,203 @@
+"""Every command's settings, defined once for flags, --help and --config.
+
+A field's name is the Python keyword, and None leaves it to that function's default. A class's docstring heads its
+flags in --help; a command's docstring also holds its example.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from rarecut.commands.values import Day, DayOrYesterday, Names, Pairs, Texts, number_or
+
+
+def flag(metavar: str, help: str, default: Any = None, **rules: Any) -> Any:
+    """A flag that takes a value; `...` as the default makes it required."""
+    return Field(default, title=metavar, description=help, **rules)
+
+
+def switch(help: str, **rules: Any) -> Any:
+    return Field(None, description=help, **rules)
+
+
+class Group(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True, str_min_length=1)
+
+
+class Common(Group):
+    """settings and results"""
+
+    config: str | None = flag("FILE.toml", "read any of these flags from a file; a flag given here wins")
+    as_json: bool | None = switch("print the summary as one JSON object on standard output", alias="json")
+    summary: str | None = flag("PATH", "write the same object to a file, on failure too")
+    verbose: bool | None = switch("show Spark's own log, and tracebacks")
+
+
+class Reading(Group):
+    """the table"""
+
+    input: str = flag("T", "a path (Parquet, CSV, Delta, Iceberg) or a catalog name", ...)
+    where: str | None = flag("SQL", "use only the rows that meet this condition")
+    csv_options: Pairs | None = flag("KEY=VALUE", "one of Spark's CSV options, such as 'sep=;'", alias="csv_option")
+    spark_conf: Pairs | None = flag("KEY=VALUE", "a setting for the Spark session, if rarecut starts it")
+
+
+class Labels(Group):
+    """labels"""
+
+    label: str = flag("COL", "0/1, true/false or yes/no; null is unknown", ...)
+    positive: Names | None = flag("A[,B]", "the label values that are rare; all others are then negative")
+    label_table: str | None = flag("T", "take the labels from this table, joined on the id")
+    positives_only: bool | None = switch("a row that the label table lacks is negative; needs --label-delay")
+    label_delay: int | None = flag("DAYS", "leave out rows too recent for their label to be known", ge=0, le=36_500)
+    as_of: Day | None = flag("DAY", "the day that the delay counts back from (today)")
+
+
+class Aim(Group):
+    """the goal"""
+
+    measure: str | None = flag("M", "a name such as f2, or arithmetic on tn, fp, fn, tp (f1; recall under a budget)")
+    constraints: Texts | None = flag("C", "such as 'alerts_per_day <= 200'; may be repeated", alias="constraint")
+    confidence: float | None = flag("P", "make an fpr cap or a recall floor hold on new data this often", gt=0, lt=1)
+    coin: bool | None = switch("whether a share of the rows tied at the cut may be flagged (yes)")
+    weight: str | None = flag("COL", "how many rows each one stands for, in sampled data")
+    amount: str | None = flag("COL", "the money at stake in each row")
+
+
+class Planning(Group):
+    """the plan"""
+
+    plan: Literal["auto", "replicated", "sharded"] | None = flag("PLAN", "auto, replicated or sharded (auto)")
+    index_memory: str | None = flag("SIZE", "the most index that one worker holds (256MB)")
+
+
+class Tuning(Group):
+    """the model version"""
+
+    id: str | None = flag("COL", "identifies a row")
+    time: str | None = flag("COL", "when each row happened")
+    timezone: str | None = flag("ZONE", "where days begin and end (UTC)")
+    seed: int | None = flag("N", "for samples, hashes and the coin (0)", ge=0, lt=2**31)
+    promote: bool | None = switch("make the new version current; a store's first always is")
+
+
+class Demo(Common):
+    """Generate card transactions, then train, score and evaluate on them.
+
+    rarecut demo --out demo
+    """
+
+    out: str | None = flag("DIR", "keep the data, the model, the scored table and a report here")
+
+
+class Train(Common, Planning, Aim, Labels, Tuning, Reading):
+    """Index a labelled table, tune the cut, and store both as a model version.
+
+    rarecut train --input history.parquet --model models/cards --id id --label fraud \\
+        --time time --constraint "alerts_per_day <= 200"
+    """
+
+    model: str = flag("DIR", "the model store", ...)
+    features: Names | None = flag("A,B", "the columns to compare rows by (all that have no other role)")
+    exclude: Names | None = flag("A,B", "columns to leave out of the features")
+    group: str | None = flag("COL", "such as the card: its rows never vouch for each other")
+    scorer: Literal["auto", "knn", "snn"] | None = flag("SCORER", "auto, knn or snn (auto)")
+    k: Annotated[int | str, number_or("auto")] | None = flag("auto|N", "the number of neighbours (auto)")
+    scaling: Literal["auto", "standard", "learned", "none"] | None = flag(
+        "SCALING", "auto, standard, learned or none (auto)"
+    )
+    metric: Literal["euclidean", "cosine"] | None = flag("METRIC", "euclidean or cosine (euclidean)")
+    hash: Literal["learned", "pstable", "hyperplane"] | None = flag("HASH", "learned, pstable or hyperplane (learned)")
+    fidelity: float | None = flag("F", "the share of scores within 2% of exact search's (0.95)", gt=0, le=1)
+    max_reference: int | None = flag("N", "index about N rows: every positive, and a sample of the rest", ge=1)
+    snn_loss: str | None = flag("M", "the measure that SNN weights are trained for, or roc_auc (the goal's)")
+    subsets: int | None = flag("N", "how many samples SNN weights are trained on and averaged over (4)", ge=1)
+    report: str | None = flag("FILE.html", "write a report on the chosen cut")
+
+
+class Score(Common, Planning, Reading):
+    """Score a table, or one day of it, and publish the result.
+
+    rarecut score --input payments.parquet --model models/cards --output lake/scored --date 2025-03-01
+    """
+
+    model: str = flag("DIR", "the model store", ...)
+    output: str = flag("T", "the scored table: a path or a catalog name", ...)
+    version: int | None = flag("N", "the model version (the one that first scored this day, else the current)", ge=1)
+    keep: Names | None = flag("A,B", "input columns to copy to the output")
+    date: DayOrYesterday | None = flag("DAY", "score and replace this day alone: YYYY-MM-DD, or yesterday")
+    explain: int | None = flag("N", "give each flagged row its N nearest known positives", ge=0)
+    max_alerts: int | None = flag("N", "a hard cap: only the N highest scores stay flagged", ge=0)
+    output_format: Literal["parquet", "delta", "iceberg"] | None = flag(
+        "FORMAT", "parquet, delta or iceberg (what is there, else parquet)"
+    )
+    overwrite: bool | None = switch("replace a whole dated table")
+    min_rows: int | None = flag("N", "with fewer rows, change nothing and end with status 3 (1)", ge=1, lt=2**63)
+    max_drift: float | None = flag("PSI", "past this shift in scores or a feature's health, status 4; try 0.25", ge=0)
+    max_alert_ratio: float | None = flag("R", "at R times the tuned alert rate, or 1/R of it, status 4", ge=1)
+    allow_in_sample: bool | None = switch("score days that the model trained on")
+    prefix: str | None = flag("TEXT", "put this before the names of the columns that rarecut adds")
+    staging: str | None = flag("DIR", "where scores wait for a cap or a drift limit (beside the output)")
+
+
+class Tune(Common, Aim, Labels, Tuning, Reading):
+    """Find the best cut for scores from any model.
+
+    rarecut tune --input scored.parquet --score p_fraud --label fraud --constraint "fpr <= 0.001"
+    """
+
+    score: str = flag("COL", "the scores: higher means more likely rare", ...)
+    model: str | None = flag("DIR", "store the cut here, for rarecut score to apply")
+
+
+class Retune(Common, Aim, Labels, Reading):
+    """Tune the cut again on recent scored days, and promote it if it is better.
+
+    rarecut retune --input lake/scored --model models/cards --label fraud \\
+        --label-table lake/chargebacks --positives-only --label-delay 7 --window 28
+    """
+
+    model: str = flag("DIR", "the model store; its goal and label settings hold unless a flag replaces one", ...)
+    label: str | None = flag("COL", "the label column (the model's)")  # type: ignore[assignment]
+    window: int | None = flag("DAYS", "use only this many of the latest matured days", ge=1, le=36_500)
+    dry_run: bool | None = switch("say what would happen, and write nothing")
+    prefix: str | None = flag("TEXT", "the prefix that the table was scored with")
+
+
+class Evaluate(Common, Labels, Reading):
+    """Measure a scored table against its labels.
+
+    rarecut evaluate --input lake/scored --label fraud --model models/cards --report report.html
+    """
+
+    model: str | None = flag("DIR", "the model store, which supplies the columns and label settings")
+    id: str | None = flag("COL", "joins the label table")
+    group: str | None = flag("COL", "rank these, such as cards, in place of rows for the daily top")
+    time: str | None = flag("COL", "also give each figure by day")
+    timezone: str | None = flag("ZONE", "where days begin and end (the model's, else UTC)")
+    weight: str | None = flag("COL", "how many rows each one stands for, in sampled data")
+    top: int | None = flag("N", "how many a day the precision at the top looks at (100)", ge=1)
+    prefix: str | None = flag("TEXT", "the prefix that the table was scored with")
+    report: str | None = flag("FILE.html", "write a self-contained report")
+
+
+class Models(Common):
+    """List a store's versions, promote one, or roll back. Needs no Spark.
+
+    rarecut models --model models/cards --promote previous
+    """
+
+    model: str = flag("DIR", "the model store", ...)
+    promote: Annotated[int | str, number_or("previous")] | None = flag(
+        "N|previous", "make a version current; previous rolls back and sets a hold"
+    )
+    hold: bool | None = switch("stop retune from promoting")
+    release: bool | None = switch("end the hold")
+    history: bool | None = switch("show every promotion and hold")
+    prune: int | None = flag("KEEP", "keep the newest KEEP versions, the current and the previous", ge=0)
+
+
+COMMANDS: dict[str, type[Common]] = {
+    command.__name__.lower(): command for command in (Demo, Train, Score, Tune, Retune, Evaluate, Models)
+}
+RIVALS = [("features", "exclude"), ("hold", "release")]

@@ -1,0 +1,44 @@
+"""`rarecut models`, which starts no Spark."""
+
+from typing import Any
+
+from rarecut.commands.flags import Models
+from rarecut.errors import RarecutError
+from rarecut.store import Store
+
+
+def run_models(settings: Models) -> dict[str, Any]:
+    store = Store(settings.model)
+    if not store.versions():
+        raise RarecutError(f"There is no model in {store.uri}. Check the path, or run `rarecut train` first.")
+    if settings.promote == "previous":
+        store.roll_back()
+    elif settings.promote is not None:
+        store.promote(int(settings.promote))
+    if settings.hold:
+        store.hold()
+    if settings.release:
+        store.release()
+    summary: dict[str, Any] = {} if settings.prune is None else {"removed": store.prune(settings.prune)}
+    summary |= {"current": store.current(), "previous": store.previous(), "held": store.held()}
+    summary["versions"] = [listing(store, number) for number in store.versions()]
+    return summary | ({"history": store.history()} if settings.history else {})
+
+
+def listing(store: Store, number: int) -> dict[str, Any]:
+    try:
+        model = store.load(number, check_index=False)
+    except RarecutError as error:
+        # One damaged version must not hide those that could replace it.
+        return {"version": number, "error": str(error)}
+    scorer = model.scorer
+    return {
+        "version": number,
+        "scorer_version": model.scorer_version,
+        "scorer": "outside" if scorer is None else "snn" if scorer.snn else "knn",
+        "created": store.created(number),
+        "trained_days": model.trained_days,
+        "tuned_through": model.tuned_through,
+        "constraints": model.goal.constraints,
+        "threshold": model.threshold.summary(),
+    }

@@ -1,0 +1,86 @@
+"""The one function behind `rarecut`, `python -m rarecut`, the launchers and a Databricks wheel task."""
+
+import json
+import sys
+import time
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from rarecut.commands.console import console, streams_are_merged
+from rarecut.commands.failures import failure
+from rarecut.commands.flags import Common
+from rarecut.commands.session import require_pyspark
+from rarecut.commands.settings import read_outlets, read_settings
+from rarecut.errors import RarecutError
+
+UNFINISHED = {"status": 1, "error": "The run has not finished: it is still going, or it was killed."}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run a command. Success returns, because even `sys.exit(0)` fails a Databricks job; failure exits."""
+    arguments = sys.argv[1:] if argv is None else [str(argument) for argument in argv]
+    started = time.monotonic()
+    outlets: Common | None = None
+    warned: list[str] = []
+    try:
+        outlets = settings = read_settings(arguments)
+        # Finds a bad path before the work, and leaves no earlier run's success behind if this one is killed.
+        write_summary(settings.summary, UNFINISHED)
+        with console(verbose=bool(settings.verbose)) as warned:
+            result = {"status": 0, **run(arguments[0], settings)}
+    except (Exception, KeyboardInterrupt) as error:
+        result = failure(error)
+    summary = {"command": arguments[0], **result, "warnings": warned, "seconds": round(time.monotonic() - started, 1)}
+    if status := announce(summary, outlets or read_outlets(arguments)):
+        sys.exit(status)
+
+
+def run(name: str, settings: Common) -> dict[str, Any]:
+    """Imports wait until here, so that --help is quick and `models` needs no pyspark."""
+    if name != "models":
+        require_pyspark()
+    module = import_module(f"rarecut.commands.{name if name in ('demo', 'models') else 'actions'}")
+    return getattr(module, f"run_{name}")(settings)
+
+
+def announce(summary: dict[str, Any], outlets: Common) -> int:
+    """Give the summary to schedulers and to people, and return the exit status."""
+    try:
+        write_summary(outlets.summary, summary)
+    except RarecutError as error:
+        summary = summary if summary["status"] else summary | {"status": 1, "error": str(error)}
+    if not (outlets.as_json and streams_are_merged()):
+        print(for_people(json.loads(as_json(summary)), bool(outlets.verbose)), file=sys.stderr, flush=True)
+    if outlets.as_json:
+        print(as_json(summary), flush=True)
+    return summary["status"]
+
+
+def for_people(summary: dict[str, Any], verbose: bool) -> str:
+    lines = [f"Warning: {warning}" for warning in summary["warnings"]]
+    if summary["status"] == 0:
+        from rarecut.commands.wording import WORDINGS
+
+        return "\n".join([*WORDINGS[summary["command"]](summary), *lines])
+    if "traceback" in summary:
+        lines.append(summary["traceback"] if verbose else "rarecut failed; --verbose or --summary gives the traceback.")
+    return "\n".join([*lines, f"Error: {summary['error']}"])
+
+
+def as_json(summary: dict[str, Any]) -> str:
+    """Strict JSON, in which an infinite value is the text "Infinity"."""
+    plain = to_jsonable_python(summary, fallback=lambda value: value.tolist())
+    return json.dumps(json.loads(json.dumps(plain), parse_constant=str))
+
+
+def write_summary(uri: str | None, summary: dict[str, Any]) -> None:
+    if uri:
+        from rarecut.store.files import write_bytes
+
+        try:
+            write_bytes(uri, as_json(summary).encode() + b"\n")
+        except OSError as error:
+            raise RarecutError(f"Cannot write the summary to {uri}: {error}. Give --summary another file.") from error

@@ -1,0 +1,130 @@
+"""The Spark session of a command: the active one, spark-submit's, a Spark Connect server's, or a local one."""
+
+import logging
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rarecut.errors import RarecutError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+log = logging.getLogger(__name__)
+STDOUT, STDERR = 1, 2
+INSTALL_JAVA = "Install Java 17 or 21 (apt install openjdk-17-jre-headless, brew install openjdk@17), or set JAVA_HOME."
+
+
+def require_pyspark() -> None:
+    if missing := [name for name in ("pyspark", "pandas") if find_spec(name) is None]:
+        raise RarecutError(
+            f"This command runs on Spark, and {sys.executable} has no {' or '.join(missing)}. "
+            "Install rarecut's [spark] extra, or run: pip install 'pyspark>=3.5' 'pandas<3'"
+        )
+
+
+@contextmanager
+def spark_session(settings: dict[str, str] | None = None, *, verbose: bool = False) -> Iterator["SparkSession"]:
+    """Only a session that is started here gets the settings, and is stopped."""
+    from pyspark.sql import SparkSession
+
+    with ExitStack() as finish:
+        if not verbose:
+            for logger in error_loggers():
+                finish.callback(logger.setLevel, logger.level)
+                logger.setLevel(logging.CRITICAL)
+        try:
+            spark = SparkSession.active()
+        except RuntimeError:
+            spark = None
+        yield spark or finish.enter_context(new_session(settings or {}, verbose))
+
+
+def error_loggers() -> list[logging.Logger]:
+    """Spark 4 logs a query's error, stack and all, before we can word it."""
+    if find_spec("pyspark.logger") is None:
+        return []
+    from pyspark.logger import PySparkLogger
+
+    return [PySparkLogger.getLogger(f"{kind}QueryContextLogger") for kind in ("DataFrame", "SQL")]
+
+
+def new_session(settings: dict[str, str], verbose: bool) -> "SparkSession":
+    from pyspark.sql import SparkSession
+
+    log.info("Starting Spark")
+    if "SPARK_REMOTE" in os.environ:
+        return SparkSession.builder.config(map=dict(settings)).getOrCreate()
+    if "PYSPARK_GATEWAY_PORT" in os.environ:
+        return submitted_session(settings, verbose)
+    return local_session(settings, verbose)
+
+
+def local_defaults() -> dict[str, str]:
+    return {"spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1))}
+
+
+def submitted_session(settings: dict[str, str], verbose: bool) -> "SparkSession":
+    """spark-submit has started the JVM, and what it was told stands."""
+    from pyspark.java_gateway import launch_gateway
+    from pyspark.sql import SparkSession
+
+    submitted = launch_gateway().jvm.System.getProperty
+    defaults = {} if verbose else {"spark.log.level": "FATAL"}
+    if (submitted("spark.master") or "").partition("[")[0] == "local":
+        defaults |= local_defaults()
+    unset = {key: value for key, value in (defaults | settings).items() if submitted(key) is None}
+    return SparkSession.builder.config(map=dict(unset)).getOrCreate()
+
+
+def local_session(settings: dict[str, str], verbose: bool) -> "SparkSession":
+    from pyspark.sql import SparkSession
+
+    home = os.environ.get("JAVA_HOME")
+    if shutil.which("java", path=Path(home, "bin") if home else None) is None:
+        raise RarecutError(
+            f"Spark needs Java, and there is none {f'in {home}' if home else 'on the PATH'}. {INSTALL_JAVA}"
+        )
+    os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 0
+    defaults = local_defaults() | {
+        "spark.master": "local[*]",
+        "spark.app.name": "rarecut",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.host": "127.0.0.1",
+        # The Python workers, which hold the index, need the rest.
+        "spark.driver.memory": f"{max(1024, memory // 3 >> 20)}m",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    builder = SparkSession.builder.config(map=dict(defaults | settings))
+    with tempfile.TemporaryFile() as noise:
+        try:
+            with redirected({STDOUT: STDERR} if verbose else dict.fromkeys((STDOUT, STDERR), noise.fileno())):
+                return builder.getOrCreate()
+        except RuntimeError as error:
+            noise.seek(0)
+            said = [line for line in noise.read().decode(errors="replace").splitlines() if line[:1].strip()]
+            raise RarecutError(
+                f"Spark did not start: {' '.join(said[-3:]) or error}\n"
+                f"Check --spark-conf. If Java is too old: {INSTALL_JAVA}"
+            ) from error
+
+
+@contextmanager
+def redirected(targets: dict[int, int]) -> Iterator[None]:
+    """A JVM that starts in here keeps these streams for life, so none of its log reaches the user."""
+    with ExitStack() as restore:
+        for descriptor, target in targets.items():
+            saved = os.dup(descriptor)
+            restore.callback(os.close, saved)
+            restore.callback(os.dup2, saved, descriptor)
+            os.dup2(target, descriptor)
+        yield

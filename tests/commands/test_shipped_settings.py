@@ -1,0 +1,37 @@
+"""The files in conf/ and the reference page say what the commands take."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+from databricks.bundles.jobs import Job
+
+from rarecut.commands.flags import COMMANDS
+from rarecut.commands.parser import keyed_fields, spelled
+from rarecut.commands.settings import read_settings
+
+ROOT = Path(__file__).parents[2]
+BUNDLE = yaml.safe_load((ROOT / "conf/databricks.yml").read_text())
+
+
+@pytest.mark.parametrize("name", ["score", "retune"])
+def test_a_bundle_job_fits_the_schema_of_databricks_and_runs_a_valid_command(name):
+    job = Job.from_dict(BUNDLE["resources"]["jobs"][name])  # refuses unknown, missing and mistyped fields
+    (task,) = job.tasks
+    wheel, project = task.python_wheel_task, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert wheel.package_name == project["name"]
+    assert wheel.entry_point in project["scripts"]
+    assert task.environment_key in [environment.environment_key for environment in job.environments]
+
+    references = {f"{{{{job.parameters.{each.name}}}}}": each.default for each in job.parameters}
+    references["${var.settings}"] = str(ROOT / "conf/cards.toml")
+    arguments = [references.get(word, word) for word in job.as_dict()["tasks"][0]["python_wheel_task"]["parameters"]]
+    assert isinstance(read_settings(arguments), COMMANDS[name])
+
+
+def test_the_reference_lists_every_flag_and_no_other():
+    rows = [line.split("|")[1] for line in (ROOT / "docs/reference.md").read_text().splitlines() if line[:5] == "| `--"]
+    listed = {flag.replace("--no-", "--") for row in rows for flag in re.findall(r"--[a-z-]+", row)}
+    assert listed == {spelled(key) for command in COMMANDS.values() for key in keyed_fields(command)}
