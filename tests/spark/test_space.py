@@ -97,13 +97,13 @@ def test_a_column_of_another_type_is_refused(every_type, fitted, name, values, m
 
 
 def test_a_missing_column_is_named_with_the_nearest(every_type, fitted):
-    with pytest.raises(RarecutError, match="no column 'shop'. Did you mean 'shops'"):
+    with pytest.raises(RarecutError, match=r"no column 'shop'. Did you mean 'shops'"):
         feature_inputs(every_type.withColumnRenamed("shop", "shops"), fitted.space)
 
 
 def test_a_long_array_is_refused_before_it_is_collected(spark):
     frame = labelled(spark.range(12).withColumn("wide", F.array_repeat(F.lit(1.0), 5000)), F.col("id") < 4)
-    with pytest.raises(RarecutError, match="5,000 features.*limit is 1,024"):
+    with pytest.raises(RarecutError, match=r"5,000 features.*limit is 1,024"):
         fit_space(frame, ["wide"], counts=[8, 4], **FIXED)
 
 

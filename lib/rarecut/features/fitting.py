@@ -9,6 +9,7 @@ from rarecut.arrays import Floats, Ints
 from rarecut.errors import RarecutError, suggestion
 from rarecut.features.categories import Categories, Folds
 from rarecut.features.inputs import Input, category_codes, input_name, input_type
+from rarecut.features.learned import learned_axes
 from rarecut.features.rows import Rows
 from rarecut.features.space import Axis, FeatureSpace, read_signals
 from rarecut.neighbors import MAX_FEATURES
@@ -30,7 +31,10 @@ def fit_features(
     require_few_features(sum(1 if c.categories else len(s) for c, s in zip(inputs, signals, strict=True)))
     if status.any():
         rows, signals = rows.where(status == 0), [[values[status == 0] for values in column] for column in signals]
-    axes = list(_plain_axes(inputs, signals, rows.mass, scaling, metric, indicators=True))
+    if scaling == "learned":
+        axes = learned_axes(signals, rows, folds[status == 0] if splitter.period_starts else None, seed)
+    else:
+        axes = list(_plain_axes(inputs, signals, rows.mass, scaling, metric, indicators=True))
     if len(axes) > MAX_FEATURES:
         axes = list(_plain_axes(inputs, signals, rows.mass, scaling, metric, indicators=False))
     # Where nothing varies, every row is the same point.

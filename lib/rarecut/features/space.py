@@ -28,7 +28,7 @@ class Axis(Record):
     values: tuple[float, ...] = ()
     missing: float = 0.0
 
-    def place(self, signal: Floats, out: Floats) -> None:
+    def place(self, signal: Floats, out: Floats) -> Floats:
         if self.knots:
             out[:] = np.interp(signal, self.knots, self.values)
         else:
@@ -36,6 +36,7 @@ class Axis(Record):
                 np.multiply(np.subtract(signal, self.centre, out=out), self.scale, out=out)
             np.clip(out, -LARGEST_COORDINATE, LARGEST_COORDINATE, out=out)
         np.copyto(out, self.missing, where=np.isnan(signal))
+        return out
 
 
 class Encoded(NamedTuple):

@@ -1,0 +1,60 @@
+"""Each signal's log-odds curve, fitted jointly as an additive logistic model."""
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from rarecut.arrays import Bools, Floats
+
+ROUGHNESS = 2.0  # the price of a step in a curve: a step needs about this many rare rows behind it
+SOFT = 0.1  # steps smaller than this are priced by their square
+ITERATIONS = 150
+
+
+def interpolation(signals: list[Floats], knots: list[Floats]) -> sparse.csr_array:
+    """The matrix that turns curves into each row's sum. A curve is its values at the knots, then one for a gap."""
+    columns, shares, start = [], [], 0
+    for values, own in zip(signals, knots, strict=True):
+        place = np.where(np.isnan(values), len(own), np.interp(values, own, np.arange(len(own))))
+        left = np.minimum(place.astype(np.int32), len(own) - 1)
+        columns += [start + left, start + left + 1]
+        shares += [1 - (place - left), place - left]
+        start += len(own) + 1
+    rows = len(signals[0])
+    entries = np.ravel(shares, order="F"), np.ravel(columns, order="F"), np.arange(rows + 1) * len(columns)
+    matrix = sparse.csr_array(entries, shape=(rows, start))
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def fit_curves(design: sparse.csr_array, sizes: list[int], rare: Bools, weights: Floats) -> tuple[Floats, float]:
+    """The curves, end to end, and the intercept. `sizes` are the curves' lengths; a rare row weighs about 1.
+
+    The price on steps keeps a threshold sharp, and the price on a curve's size flattens a useless one.
+    """
+    rate = np.average(rare, weights=weights)
+    prior = float(np.log(rate / (1 - rate)))
+    curve = np.repeat(np.arange(len(sizes)), sizes)
+    is_step = np.ones(len(curve) - 1)
+    is_step[np.cumsum(sizes) - 2] = 0
+    is_step[np.cumsum(sizes)[:-1] - 1] = 0
+    information = design.T @ (weights * np.where(rare, 1 - rate, rate) ** 2)
+    # Solving in units of each value's standard error makes the search converge in few iterations.
+    unit = 1 / np.sqrt(np.append(information + 4 * ROUGHNESS / SOFT, information[curve == 0].sum()))
+
+    def objective(scaled: Floats) -> tuple[float, Floats]:
+        values, shift = np.split(scaled * unit, [-1])
+        logits = design @ values + prior + shift
+        residuals = weights * (expit(logits) - rare)
+        steps = np.diff(values) * is_step
+        step_sizes = np.hypot(steps, SOFT)
+        curve_sizes = np.sqrt(np.bincount(curve, (information + 1) * values**2) + 1)
+        loss = weights @ np.logaddexp(0, np.where(rare, -logits, logits))
+        loss += ROUGHNESS * step_sizes.sum() + curve_sizes.sum()
+        gradient = design.T @ residuals + (information + 1) * values / curve_sizes[curve]
+        gradient -= ROUGHNESS * np.diff(steps / step_sizes, prepend=0, append=0)
+        return loss, np.append(gradient, residuals.sum()) * unit
+
+    found = minimize(objective, np.zeros(len(unit)), jac=True, method="L-BFGS-B", options={"maxiter": ITERATIONS}).x
+    return (found * unit)[:-1], prior + float(found[-1] * unit[-1])
