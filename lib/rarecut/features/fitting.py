@@ -9,7 +9,6 @@ from rarecut.arrays import Floats, Ints
 from rarecut.errors import RarecutError, suggestion
 from rarecut.features.categories import Categories, Folds
 from rarecut.features.inputs import Input, category_codes, input_name, input_type
-from rarecut.features.learned import learned_axes
 from rarecut.features.rows import Rows
 from rarecut.features.space import Axis, FeatureSpace, read_signals
 from rarecut.neighbors import MAX_FEATURES
@@ -32,6 +31,8 @@ def fit_features(
     if status.any():
         rows, signals = rows.where(status == 0), [[values[status == 0] for values in column] for column in signals]
     if scaling == "learned":
+        from rarecut.features.learned import learned_axes  # here, so that workers never wait for scipy.optimize
+
         axes = learned_axes(signals, rows, folds[status == 0] if splitter.period_starts else None, seed)
     else:
         axes = list(_plain_axes(inputs, signals, rows.mass, scaling, metric, indicators=True))

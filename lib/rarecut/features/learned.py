@@ -21,7 +21,7 @@ MOST_ROWS, MOST_CELLS = 30_000, 1_500_000
 LEAST_RATE = 0.1  # a rarer class is weighted up to this share
 TAILS = (0.005, 0.02, 0.98, 0.995)
 FLAT = 0.03  # a log-odds curve that deviates less is not offered
-NEGLIGIBLE = 0.2  # an axis that deviates less hardly changes a vote
+NEGLIGIBLE = 0.4  # an axis that deviates less hardly changes a vote
 HUGE = 1e150
 
 
@@ -84,7 +84,7 @@ def learned_axes(columns: list[list[Floats]], rows: Rows, periods: Ints | None, 
     points = np.column_stack([offer.signal.placed(offer.curve) for offer in offers])
     start = np.array([offer.start for offer in offers])
     factors = learn_factors(points, start, rare, weights, importance, related, rng)
-    least = NEGLIGIBLE * min(factors.max(), 1)
+    least = min(NEGLIGIBLE, factors.max() / 5)
     kept = [each for each in np.argsort(-factors)[:MAX_FEATURES] if factors[each] >= least]
     return [offers[each].signal.axis(offers[each].curve * factors[each]) for each in kept]
 

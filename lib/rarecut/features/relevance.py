@@ -63,8 +63,8 @@ def learn_factors(
     for step in range(1, STEPS + 1):
         factors = np.exp(logs)
         queries, references = (draw(chance, factors) for chance in chances)
-        gradient = loss_gradient(queries, references, related(queries.rows, references.rows), base_rate)
-        gradient = gradient + PRICE * factors
+        barred = related(queries.rows, references.rows)
+        gradient = loss_gradient(queries, references, barred, base_rate) + PRICE * factors
         momentum += 0.2 * (gradient - momentum)
         energy += max(0.05, 1 / step) * (gradient**2 - energy)
         logs = logs - LEARNING_RATE * momentum / (np.sqrt(energy) + 1e-12)

@@ -19,7 +19,7 @@ from rarecut.snn import SNNWeights
 ROUND_KS = np.array([1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 300, 500, 1000, 2000, 3000, 5000, 10_000])
 THREADS = min(os.cpu_count() or 1, 8)
 GRID_SIZE = 8
-SNN_RANKS = ((1,), (3,), (5,), (10,), (20,), (1, 3, 5, 10), (1, 3, 5, 10, 20, 40))
+SNN_RANKS = ((1,), (1, 3, 5), (1, 3, 5, 10), (1, 3, 5, 10, 20, 40), (20, 40))
 
 
 class Candidate(NamedTuple):
@@ -73,7 +73,7 @@ def _by_rate_alone(rows: Rows, plain: FeatureSpace, request: Request) -> tuple[C
     vectors = plain.encode(rows.table, rows.keys, rows.groups, rows.times).vectors
     imbalance = estimate_imbalance(_index(vectors, rows, request), vectors, rows.rare.astype(np.int64), rows.mass)
     scorer = "knn" if request.scorer == AUTO else request.scorer
-    by_rate = max(min(round(imbalance.k), int(rows.rare.sum()) - 1, len(rows) // 3), request.least_k)
+    by_rate = max(min(round(imbalance.k), int(rows.rare.sum()) - 1, int(imbalance.size) // 3), request.least_k)
     most = min(request.counts) - 1 if scorer == "snn" else sum(request.counts) - 1
     k = min(by_rate, most, MAX_K) if request.k == AUTO else int(request.k)
     scaling = plain.scaling if request.scaling == AUTO else request.scaling
