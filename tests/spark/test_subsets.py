@@ -6,9 +6,10 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix, f1_score, roc_auc_score
 
 from rarecut import RarecutError
+from rarecut.snn import subsets
 from rarecut.snn.training import fit_weights
-from rarecut.spark import subsets
 from rarecut.spark.columns import KEY, KIND, WEIGHT
+from rarecut.spark.subsets import check_subsets, train_weights
 from rarecut.thresholds import Goal
 from snn_rows import blob_rows
 
@@ -25,7 +26,7 @@ def as_frame(spark, rows):
 
 def train(frame, rows, ranks, **settings):
     settings = {"loss": None, "goal": Goal(), "subsets": 4, "seed": 0} | settings
-    return subsets.train_weights(frame, counts=np.bincount(rows.kinds).tolist(), ranks=ranks, **settings)
+    return train_weights(frame, counts=np.bincount(rows.kinds).tolist(), ranks=ranks, **settings)
 
 
 def test_weights_from_subsets_come_close_to_those_from_all_rows(spark, monkeypatch):
@@ -104,4 +105,4 @@ def test_a_subset_is_bounded_however_large_the_table():
 @pytest.mark.parametrize(("loss", "count"), [("roc", 4), (None, 0), (None, 10**6)])
 def test_bad_settings_are_refused_before_spark_starts(loss, count):
     with pytest.raises(RarecutError, match=r"roc_auc|whole number"):
-        subsets.check_subsets(loss, count)
+        check_subsets(loss, count)

@@ -4,9 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import clarabel
 import numpy as np
-from scipy import sparse
 
 from rarecut.arrays import Floats
 
@@ -56,6 +54,10 @@ def cutting_plane(
 
 
 def _solve_working_set(planes: list[Plane], C: float) -> tuple[Floats, float] | None:
+    # Imported here, so that a job that only scores does not wait for them.
+    import clarabel
+    from scipy import sparse
+
     gaps, losses = np.array([plane.gap for plane in planes]), np.array([plane.loss for plane in planes])
     size = gaps.shape[1]
     # Over x = (w, ξ), Clarabel minimises ½xᵀPx + qᵀx subject to Ax ≤ b.

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from rarecut.arrays import Bools, Floats, Ints
 from rarecut.snn.cutting_plane import Plane
@@ -145,6 +144,8 @@ class RankingLoss(Loss):
     """One minus ROC area: the share of rare–common pairs that the margin puts in the wrong order."""
 
     def value_of(self, answers: np.ndarray) -> float:
+        from sklearn.metrics import roc_auc_score  # slow to import, and only this loss needs it
+
         return float(roc_auc_score(self.rare, answers, sample_weight=self.rows.weights))
 
     def most_violated(self, weights: Floats) -> Plane:

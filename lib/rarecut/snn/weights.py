@@ -4,7 +4,6 @@ from typing import Literal, Self
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveInt, model_validator
-from scipy.special import softmax
 
 from rarecut.arrays import Floats, Ints
 from rarecut.record import Record
@@ -101,12 +100,11 @@ class SNNWeights(Record):
     def shares(self, distances: Floats, at_zero: Floats) -> Floats:
         """(rows, classes), summing to 1, greatest for the class that wins. With two classes they rank as `scores`."""
         weighted = self.weighted(distances).T
+        least = weighted.min(axis=1, keepdims=True)
         if self.by_margin:
-            shares = softmax(-weighted, axis=1)
+            shares = np.exp(least - weighted)
         else:
-            shares = np.divide(
-                weighted.min(axis=1, keepdims=True), weighted, out=np.ones_like(weighted), where=weighted > 0
-            )
+            shares = np.divide(least, weighted, out=np.ones_like(weighted), where=weighted > 0)
         tied = ((weighted == 0).sum(axis=1) > 1) & at_zero.any(axis=1)
         shares[tied] = at_zero[tied]
         return shares / shares.sum(axis=1, keepdims=True)
