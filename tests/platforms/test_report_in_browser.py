@@ -5,10 +5,10 @@ from datetime import date
 
 import pytest
 from playwright.sync_api import sync_playwright
-from reports import MARKUP, evaluated, scored_rows, tuned
 
 from rarecut.report import write_report
 from rarecut.thresholds import Goal
+from reports import MARKUP, evaluated, scored_rows, tuned
 
 pytestmark = pytest.mark.platform
 

@@ -4,7 +4,6 @@ from datetime import date
 
 import numpy as np
 import pytest
-from reports import MARKUP, evaluated, scored_rows, tuned
 from sklearn.metrics import f1_score, precision_score, recall_score
 
 from rarecut import ScoreHistogram
@@ -13,6 +12,7 @@ from rarecut.report.advice import advise
 from rarecut.report.curve import Curve, figures_at_cut
 from rarecut.report.numbers import cut, number, percent
 from rarecut.thresholds import Goal
+from reports import MARKUP, evaluated, scored_rows, tuned
 
 LATER = date(2025, 2, 1)
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")

@@ -1,6 +1,7 @@
 """What the example notebooks need of their surroundings, on Databricks and as plain scripts."""
 
 import argparse
+import builtins
 import tempfile
 from functools import cached_property
 from pathlib import Path
@@ -57,11 +58,11 @@ class Notebook:
         """Show a result or a figure. A script prints the first, and saves the second in the folder."""
         if "displayHTML" in self._given and hasattr(result, "_repr_html_"):
             self._given["displayHTML"](result._repr_html_())
-        elif "display" in self._given:
-            self._given["display"](result)
+        elif display := getattr(builtins, "display", None):  # Jupyter
+            display(result)
         elif hasattr(result, "savefig"):
             Path(self.folder).mkdir(parents=True, exist_ok=True)
             result.savefig(path := Path(self.folder, f"{name}.png"))
             print(f"Saved {path}")
         else:
-            print(result)
+            print(result.to_string() if hasattr(result, "to_string") else result)

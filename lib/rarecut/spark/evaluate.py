@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
 from functools import cache
 from numbers import Integral
@@ -35,13 +35,13 @@ MAX_TOP = 100_000
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Evaluation:
     """`summary` holds the figures as JSON values: for the whole table, and for each day under "by_day"."""
 
     summary: dict[str, Any]
-    _model: Model | None = field(repr=False)
-    _histogram: Callable[[], ScoreHistogram] = field(repr=False)  # one more pass, which only charts need
+    _model: Model | None
+    _histogram: Callable[[], ScoreHistogram]  # one more pass, which only charts need
 
     def plot(self) -> "Figure":
         from rarecut.report import plot_evaluation
@@ -54,6 +54,11 @@ class Evaluation:
 
         log.info("Writing the report")
         write_report(path, model=self._model, histogram=self._histogram(), evaluation=self.summary)
+
+    def __repr__(self) -> str:
+        shown = ("average_precision", "roc_auc", "precision", "recall", "precision_at_top")
+        figures = [f"{name}={value:.4g}" for name in shown if (value := self.summary.get(name)) is not None]
+        return f"Evaluation({', '.join(figures)})"
 
     def _repr_html_(self) -> str:
         from rarecut.report import summary_html
