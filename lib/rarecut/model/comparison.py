@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rarecut.arrays import Bools, Floats, Vectors
+from rarecut.arrays import Bools, Floats, Ints, Vectors
 from rarecut.features import FeatureSpace, Rows, fit_features
 from rarecut.features.precision import average_precision
 from rarecut.model.imbalance import REACH, Imbalance, estimate_imbalance
@@ -18,7 +18,9 @@ from rarecut.snn import SNNWeights
 
 ROUND_KS = np.array([1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 300, 500, 1000, 2000, 3000, 5000, 10_000])
 THREADS = min(os.cpu_count() or 1, 8)
-GRID_SIZE = 8
+GRID_SPAN = 30  # the rate's constant is unknown, so the grid runs this many times either side of it
+SLOW_K = 1000
+AS_GOOD = 0.997  # of the best figure; the simplest candidate that reaches it is chosen
 SNN_RANKS = ((1,), (1, 3, 5), (1, 3, 5, 10), (1, 3, 5, 10, 20, 40), (20, 40))
 
 
@@ -50,7 +52,7 @@ def compare(rows: Rows, plain: FeatureSpace, request: Request) -> tuple[Candidat
         scores |= found
     held_out = np.logical_or.reduce([split.held_out for split in splits])
     figures = _figures(scores, rows, held_out)
-    best = max(figures, key=figures.__getitem__)
+    best = _best(figures)
     evidence = {
         "compared": [each.summary() | {"average_precision": round(figure, 4)} for each, figure in figures.items()],
         "held_out": {
@@ -112,8 +114,7 @@ def _candidates(scaling: str, imbalance: Imbalance, reference: Rows, request: Re
         # A neighbourhood must hold more than one sampled row, and much less than the whole reference.
         least = max(request.least_k, 2 * int(np.median(reference.mass)))
         most = min(max(request.least_k, imbalance.size // 3), sum(request.counts) - 1, MAX_K)
-        near_rate = ROUND_KS[np.argsort(np.abs(np.log(ROUND_KS / imbalance.k)))[:GRID_SIZE]]
-        ks = np.unique(np.clip(near_rate, least, most)).astype(int).tolist()
+        ks = np.unique(np.clip(_grid(imbalance), least, most)).astype(int).tolist()
         fitting = min(smallest_class - 1, max(reference.rare.sum() // 3, 1))
         rank_sets = [ranks for ranks in SNN_RANKS if request.least_k <= ranks[0] and ranks[-1] <= fitting]
         if request.scorer == "snn" and not rank_sets:
@@ -122,6 +123,14 @@ def _candidates(scaling: str, imbalance: Imbalance, reference: Rows, request: Re
         yield from (Candidate(scaling, "knn", (k,)) for k in ks)
     if request.scorer != "knn":
         yield from (Candidate(scaling, "snn", ranks) for ranks in rank_sets if ranks[-1] < smallest_class)
+
+
+def _grid(imbalance: Imbalance) -> Ints:
+    # A neighbourhood that takes in most of the rare class's own region washes it out.
+    region = imbalance.size * imbalance.base_rate / imbalance.peak
+    greatest = min(imbalance.k * GRID_SPAN, max(imbalance.k * 2, SLOW_K), max(region * 2 / 3, 5))
+    least = min(imbalance.k, greatest) / GRID_SPAN
+    return ROUND_KS[(least <= ROUND_KS) & (greatest >= ROUND_KS)]
 
 
 def _search(index: Index, queries: Vectors, candidates: list[Candidate]) -> Iterator[tuple[Candidate, Floats]]:
@@ -142,10 +151,15 @@ def _figures(scores: dict[Candidate, Floats], rows: Rows, chosen: Bools) -> dict
     return {each: average_precision(values[chosen], rare, mass) for each, values in scores.items()}
 
 
+def _best(figures: dict[Candidate, float]) -> Candidate:
+    """Candidates come in order: standard before learned, kNN before SNN, and the smaller k first."""
+    return next(each for each, figure in figures.items() if figure >= AS_GOOD * max(figures.values()))
+
+
 def _figure_after_choosing(scores: dict[Candidate, Floats], rows: Rows, held_out: Bools, seed: int) -> float:
     """The best of many figures is partly luck, so each half of the rows measures what the other half would choose."""
     half = np.zeros(len(rows), dtype=bool)
     half[held_out] = random_parts(rows.where(held_out), 2, seed + 1) == 0
     one, other = _figures(scores, rows, half), _figures(scores, rows, held_out & ~half)
-    measured = one[max(other, key=other.__getitem__)], other[max(one, key=one.__getitem__)]
+    measured = one[_best(other)], other[_best(one)]
     return float(np.average(measured, weights=[rows.rare[half].sum(), rows.rare[held_out & ~half].sum()]))

@@ -11,7 +11,7 @@ from rarecut.features import Rows
 PARTS = 4
 PERIODS = ((0.8, 1.0), (0.6, 0.8), (0.4, 0.6))  # of the rare rows in time order, latest first
 ENOUGH_HELD_OUT = 1_500  # rare rows; more would hardly change a choice
-MOST_CELLS = 12_000_000  # of reference, over all splits, which bounds the time spent
+MOST_CELLS = 8_000_000  # of reference, over all splits, which bounds the time spent
 FEWEST = 4  # rows of each class in a reference
 
 
@@ -31,7 +31,8 @@ def held_out_splits(rows: Rows, dimensions: int, window: float, seed: int) -> li
             known, asked = rows.rare[split.reference], rows.rare[split.held_out]
             if min(known.sum(), (~known).sum()) < FEWEST or not asked.any():
                 continue
-            splits.append(split)
+            kept = np.random.default_rng(seed).random(len(rows)) < 2 * ENOUGH_HELD_OUT / asked.sum()
+            splits.append(Split(split.reference, split.held_out & kept))
             found, cells = found + asked.sum(), cells + len(known) * dimensions
             if found >= ENOUGH_HELD_OUT or cells >= MOST_CELLS:
                 break
