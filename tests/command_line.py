@@ -28,7 +28,8 @@ def rarecut(*arguments):
         try:
             assert main([*arguments, "--json"]) is None
         except SystemExit as ending:
-            assert (status := ending.code) != 0
+            status = ending.code
+            assert status != 0
     summary = json.loads(output.getvalue())
     assert summary["status"] == status
     return Ran(status, summary, said.getvalue())

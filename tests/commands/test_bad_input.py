@@ -25,7 +25,7 @@ def assert_refused(folder, arguments, message):
         (TRAIN, lambda rows: rows.assign(fraud=0), "positive"),
         (TRAIN, lambda rows: rows.assign(fraud=rows.id % 3), "'2'"),
         (TRAIN, lambda rows: rows.head(0), "no rows"),
-        (TRAIN, lambda rows: rows.assign(id=rows.id // 2), "repeat"),
+        (TRAIN, lambda rows: rows.assign(id=rows.id // 2), "an id of its own"),
         (TRAIN, lambda rows: rows.assign(id=rows.id.where(rows.id != 5).astype("Int64")), "null"),
         ([*TRAIN, "--k", "900"], lambda rows: rows.head(800), "k is 900"),
         (SCORE, lambda rows: rows.rename(columns={"amount": "amt"}), "no column 'amount'"),

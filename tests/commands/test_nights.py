@@ -66,7 +66,14 @@ def test_drift_past_its_limit_is_status_4_with_the_figures_and_nothing_published
     columns = ran.summary["drift"]["columns"]
     assert columns["amount"]["null_rate"] == {"training": 0, "now": pytest.approx(day.amount.isna().mean())}
     assert columns["merchant"]["unseen_rate"]["now"] == pytest.approx((day.merchant == "casino").mean())
-    assert "'amount' is null in 50." in ran.said
+    assert f"'amount' is null in {day.amount.isna().mean():.1%}" in ran.said
+
+
+def test_a_column_that_always_has_new_values_is_no_drift(first_night, payments):
+    cards = payments[payments.time < "2025-01-09"].card
+    card = first_night[2].summary["drift"]["columns"]["card"]
+    assert card["unseen_rate"]["training"] == pytest.approx((cards.value_counts() == 1).sum() / len(cards))
+    assert card["unseen_rate"]["now"] > 0.05 > card["shift"]
 
 
 def test_bad_rows_stay_in_the_night_and_its_score_bands_are_counted_right(lake, payments):

@@ -44,7 +44,7 @@ def test_a_night_like_training_breaches_nothing():
 @pytest.mark.parametrize(
     ("night", "phrase"),
     [
-        (profile(shares=(0.5, 0.5)), "the scores have shifted by 0.878"),
+        (profile(shares=(0.5, 0.5)), "the scores have shifted by 0.879"),
         (profile(nulls=0.4), "'shop' is null in 40.0% of rows, against 0.0% in training"),
         (profile(unseen=0.2), "'shop' is new in 20.0% of rows, against 0.0% in training"),
         (profile(alert_rate=0.04), "4.000% of rows are flagged, against 1.000% when tuned"),

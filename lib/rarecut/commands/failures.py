@@ -10,7 +10,7 @@ from rarecut import errors
 RAISED_IN_WORKER = re.compile(r"^rarecut\.errors\.(\w+Error): (.*(?:\n(?![\s]|$).*)*)", re.MULTILINE)
 # SQL's class 22 is a fault in the data, such as text that --where compares with a number.
 DATA_FAULT = re.compile(r"\[[A-Z_.]+\] .*?(?=\s*SQLSTATE: 22\w{3})", re.MULTILINE)
-CAUSE = re.compile(r"^(?:Caused by)?: (.+)", re.MULTILINE)
+CAUSE = re.compile(r"^(?:Caused by: |: )?([\w.$]+(?:Error|Exception)\b.*)", re.MULTILINE)
 
 
 def failure(error: BaseException) -> dict[str, Any]:
@@ -28,9 +28,9 @@ def failure(error: BaseException) -> dict[str, Any]:
         return failure(getattr(errors, raised[1], errors.RarecutError)(raised[2]))
     if fault := DATA_FAULT.search(text):
         return failure(errors.RarecutError(f"Spark could not read the data: {fault[0]}"))
-    cause = [*text.strip().splitlines()[:1], *CAUSE.findall(text)][-1:]
+    outermost = ": ".join([type(error).__name__, *text.strip().splitlines()[:1]])
     return {
         "status": 1,
-        "error": ": ".join([type(error).__name__, *cause]),
+        "error": [outermost, *CAUSE.findall(text)][-1],
         "traceback": "".join(traceback.format_exception(error)),
     }

@@ -37,9 +37,13 @@ class Profile(Record):
     sampled: int = 0
     columns: dict[str, Health] = {}  # noqa: RUF012 (pydantic copies defaults)
 
+    @property
+    def total(self) -> int:
+        return self.rows + self.unscored
+
     def all_shares(self) -> list[float]:
         """The bands' shares of all rows, and last that of the rows without a score."""
-        scored = self.rows / max(self.rows + self.unscored, 1)
+        scored = self.rows / max(self.total, 1)
         return [*(share * scored for share in self.shares), 1 - scored]
 
 
@@ -66,7 +70,7 @@ def stability_index(before: ArrayLike, after: ArrayLike, rows: int) -> float:
 def compare(training: Profile, night: Profile, tuned_alert_rate: float) -> dict[str, Any]:
     """The drift entry of a night's summary. After a retune, the tuned alert rate is no longer training's."""
     sampled = min(training.sampled, night.sampled)
-    rows = min(training.rows, night.rows + night.unscored)
+    rows = min(training.total, night.total)
     columns = {
         name: {
             "shift": stability_index(before.shares(), after.shares(), sampled),

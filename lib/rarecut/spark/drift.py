@@ -45,7 +45,25 @@ def training_profile(
     profile = Profile(
         rows=rows, edges=edges, shares=shares, alert_rate=threshold.alert_rate, unscored=histogram.unscored
     )
-    return with_health(profile, frame, space, timezone, id) if space else profile
+    if space is None:
+        return profile
+    profile = with_health(profile, frame, space, timezone, id)
+    # Training has seen all its own categories. The share that occur once is the share of new rows that will be new.
+    columns = dict(profile.columns)
+    for name, count in lone_categories(frame, space, rows).items():
+        if name in columns and count / profile.total > columns[name].unseen_rate:
+            columns[name] = Health(null_rate=columns[name].null_rate, unseen_rate=count / profile.total)
+    return profile.model_copy(update={"columns": columns})
+
+
+def lone_categories(frame: DataFrame, space: FeatureSpace, rows: int) -> dict[str, int]:
+    """How many categories occur once, in the columns that have enough of them for that to matter."""
+    names = [each.name for each in space.inputs if each.categories and len(each.categories.codes) > rows / 1000]
+    if not names:
+        return {}
+    values = frame.select(F.posexplode(F.array(*(column(name).cast("string") for name in names))))
+    lone = values.where(F.col("col").isNotNull()).groupBy("pos", "col").count().where(F.col("count") == 1)
+    return {names[position]: count for position, count in lone.groupBy("pos").count().collect()}
 
 
 def score_drift(scored: DataFrame, model: Model, prefix: str = "") -> dict[str, Any] | None:
@@ -92,8 +110,8 @@ def with_health(profile: Profile, frame: DataFrame, space: FeatureSpace, timezon
     """Add each feature's null and unseen rates, from a sample of about HEALTH_SAMPLE rows."""
     inputs = feature_inputs(frame, space, timezone)
     # Without an id, repeated rows would be drawn all together or not at all, so every row is read.
-    if id is not None and profile.rows > HEALTH_SAMPLE:
-        frame = frame.where(F.pmod(F.xxhash64(column(id), *inputs), F.lit(profile.rows)) < HEALTH_SAMPLE)
+    if id is not None and profile.total > HEALTH_SAMPLE:
+        frame = frame.where(F.pmod(F.xxhash64(column(id), *inputs), F.lit(profile.total)) < HEALTH_SAMPLE)
 
     def count(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         rows, faults = 0, np.zeros((len(space.columns), 2), np.int64)

@@ -125,7 +125,7 @@ def measure(scored: DataFrame, rows: DataFrame, model: Model, prefix: str) -> di
     if model.profile and model.scorer:
         night = with_health(night, rows, model.scorer.space, model.timezone, model.roles.id)
     return {
-        "rows": counted.statuses.total(),
+        "rows": night.total,
         "flagged": counted.flagged,
         "capped": 0,
         "unscored": night.unscored,

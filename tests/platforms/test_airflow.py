@@ -1,0 +1,119 @@
+"""Both DAGs under `airflow dags test`, in an environment that has Airflow and not rarecut."""
+
+import json
+import sqlite3
+import sys
+from contextlib import closing
+
+import pandas as pd
+import pytest
+
+from command_line import ROOT, outside
+from rarecut.commands.transactions import transactions
+
+pytestmark = pytest.mark.platform
+ENVIRONMENT = ROOT / ".venv-airflow"
+SETTINGS = """
+model = "{folder}/model"
+input = "{folder}/payments.parquet"
+id = "id"
+time = "time"
+label = "fraud"
+[tune]
+score = "times_usual"
+[score]
+output = "{folder}/scored"
+keep = "fraud"
+[retune]
+input = "{folder}/scored"
+"""
+# Runs the DAG as its asset would, with no logical date, which the command line cannot.
+AS_TRIGGERED = """
+import runpy, sys, pendulum
+dag = runpy.run_path(sys.argv[1])["nightly"]
+dag.test(logical_date=None, run_after=pendulum.datetime(2025, 3, 2, 4))
+"""
+
+
+class Airflow:
+    def __init__(self, folder):
+        self.folder = folder
+        self.variables = {
+            "AIRFLOW_HOME": str(folder / "home"),
+            "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "jobs"),
+            "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+            "AIRFLOW_CONN_SPARK_DEFAULT": json.dumps({"conn_type": "spark", "host": "local[2]"}),
+            "RARECUT_AIRFLOW_CONFIG": str(folder / "airflow.toml"),
+            "PYTHONDONTWRITEBYTECODE": "",
+        }
+
+    def configure(self, *changes):
+        text = (ROOT / "conf/airflow.toml").read_text()
+        for old, new in [
+            ("/data/risk", str(self.folder)),
+            ('executor_memory = "4g"', 'conf = {"spark.ui.enabled" = "false"}'),
+            ("retries = 12", "retries = 1"),
+            ("retry_minutes = 30", "retry_minutes = 0"),
+            *changes,
+        ]:
+            assert old in text
+            text = text.replace(old, new)
+        (self.folder / "airflow.toml").write_text(text)
+
+    def run(self, program, *arguments):
+        return outside([ENVIRONMENT / "bin" / program, *arguments], self.folder, **self.variables)
+
+    def outcome(self, ran):
+        """The state, the number of tries and the XCom of the latest task."""
+        with closing(sqlite3.connect(self.folder / "home/airflow.db")) as database:
+            latest = database.execute(
+                "select state, try_number, value from task_instance left join xcom using (dag_id, run_id, task_id) "
+                "where key = 'return_value' or key is null order by start_date desc"
+            ).fetchone()
+        assert latest and latest[2], ran.stdout[-5000:] + ran.stderr[-5000:]
+        return latest[0], latest[1], json.loads(latest[2])
+
+
+@pytest.fixture(scope="module")
+def airflow(tmp_path_factory):
+    folder, uv = tmp_path_factory.mktemp("airflow"), [sys.executable, "-m", "uv"]
+    airflow = Airflow(folder)
+    airflow.configure()
+    transactions(days=3, per_day=4000).to_pandas().to_parquet(folder / "payments.parquet")
+    (folder / "cards.toml").write_text(SETTINGS.format(folder=folder))
+    packages = ["apache-airflow>=3.2,<4", "apache-airflow-providers-apache-spark"]
+    for step in (
+        [*uv, "venv", "--allow-existing", "--python", sys.executable, ENVIRONMENT],
+        [*uv, "pip", "install", "--python", ENVIRONMENT / "bin/python", *packages],
+        [ENVIRONMENT / "bin/airflow", "db", "migrate"],
+        ["rarecut", "tune", "--config", "cards.toml", "--where", "time < '2025-01-02 00:00:00Z'"],
+    ):
+        ran = outside(step, folder, **airflow.variables)
+        assert ran.returncode == 0, ran.stdout + ran.stderr
+    return airflow
+
+
+def test_a_night_scores_the_day_before_and_a_retune_reads_it(airflow):
+    airflow.configure()
+    state, tries, night = airflow.outcome(airflow.run("airflow", "dags", "test", "rarecut_score", "2025-01-03T02:00"))
+    scored = pd.read_parquet(airflow.folder / "scored")
+    assert (state, tries, night["date"]) == ("success", 1, "2025-01-02")
+    assert (night["rows"], night["flagged"]) == (len(scored), scored.flagged.sum())
+
+    state, tries, retune = airflow.outcome(airflow.run("airflow", "dags", "test", "rarecut_retune", "2025-01-06T05:00"))
+    assert (state, tries, retune["labels"]["positives"]) == ("success", 1, scored.fraud.sum())
+
+
+def test_late_data_is_retried_in_a_run_with_no_logical_date(airflow):
+    airflow.configure(("# asset", "asset"))
+    state, tries, night = airflow.outcome(airflow.run("python", "-c", AS_TRIGGERED, ROOT / "jobs/airflow_dags.py"))
+    assert (state, tries, night["status"]) == ("failed", 2, 3)
+    assert "no rows for 2025-03-01" in night["error"]
+
+
+def test_a_mistake_is_not_retried(airflow):
+    airflow.configure()
+    ran = airflow.run("airflow", "dags", "test", "rarecut_score", "2025-01-04", "--conf", '{"day": "2025-02-30"}')
+    state, tries, night = airflow.outcome(ran)
+    assert (state, tries, night["status"]) == ("failed", 1, 2)
+    assert "--date '2025-02-30'" in night["error"]
