@@ -22,15 +22,17 @@ def table(spark, tmp_path):
 
 def test_spark_and_numpy_build_the_same_histogram_to_the_bit(table):
     random = np.random.default_rng(0)
-    edge_cases = [0.0, -0.0, 1.0, 2**-6, 1 - 2**-6, 5e-324, np.inf, -np.inf, np.nan, np.nan]
+    edge_cases = [0.0, 0.0, -0.0, 1e-200, 1.0, 2**-14, 1 - 2**-14, 5e-324, np.inf, -np.inf, np.nan, np.nan]
     spread = random.choice([-1, 1], 1000) * 10 ** random.uniform(-80, 80, 1000)
-    scores = np.concatenate([edge_cases, spread, random.random(990).round(2), 1 - 10 ** random.uniform(-16, 0, 1000)])
+    scores = np.concatenate([edge_cases, spread, random.random(988).round(2), 1 - 10 ** random.uniform(-16, 0, 1000)])
     labels, weights = random.choice([0, 1, np.nan], 3000), 10 ** random.uniform(-9, 9, 3000)
     amounts, days = random.lognormal(size=3000), np.datetime64("2025-01-01") + random.integers(0, 5, 3000)
+    labels[:4] = 0, 1, 0, 0
     frame = table(**{"the.score": scores}, label=labels, weight=weights, amount=amounts, day=days.astype(str))
     frame = frame.withColumn("the.score", F.coalesce("`the.score`", F.when(F.col("weight") > 1, np.nan)))
 
-    assert score_histogram(frame, "the.score", "label") == ScoreHistogram.from_arrays(scores, labels)
+    for rows in (frame, frame.repartition(3)):  # a plain scan counts its zeros another way
+        assert score_histogram(rows, "the.score", "label") == ScoreHistogram.from_arrays(scores, labels)
     weighted = score_histogram(frame, "the.score", "label", weight="weight", amount="amount", time="day")
     assert weighted == ScoreHistogram.from_arrays(scores, labels, weights, amounts=amounts, days=days)
 

@@ -61,7 +61,7 @@ def test_a_budget_is_spent_to_the_last_row_inside_a_bin():
 
 def test_bins_are_ordered_and_bounded():
     random = np.random.default_rng(0)
-    seams = np.array([0, 2**-6, 1 - 2**-6, 1])
+    seams = np.array([0, 2**-14, 1 - 2**-14, 1])
     sizes = [10 ** random.uniform(-323, 308, 10**5), random.random(10**5), [np.inf]]
     sizes = np.concatenate([*sizes, seams, np.nextafter(seams, 2), np.nextafter(seams, 0)])
     bins = bin_numbers(np.sort(np.concatenate([sizes, -sizes])))

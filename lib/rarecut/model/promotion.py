@@ -75,7 +75,7 @@ def judge(folds: list[Cells], days: frozenset[Any], goal: Goal, current: Thresho
 
 def _aligned(folds: list[Cells], days: frozenset[Any]) -> tuple[ScoreHistogram, list[Floats]]:
     """The histogram of all rows, and each fold's sums in the same bins."""
-    cells = Cells(*(np.concatenate(fields, axis=-1) for fields in zip(*folds, strict=True)))
+    cells = Cells.joined(folds)
     bins = np.unique(-cells.bin)
     parts = [np.zeros((5, 3, len(bins))) for _ in folds]
     for part, fold in zip(parts, folds, strict=True):

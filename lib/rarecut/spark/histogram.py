@@ -1,6 +1,10 @@
 """The score histogram of a DataFrame, in one reduce."""
 
+import io
+import re
+import threading
 from collections.abc import Iterable, Iterator
+from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
@@ -19,12 +23,13 @@ from rarecut.spark.days import day_of
 from rarecut.spark.kinds import UNREADABLE, label_kind, unreadable_label
 from rarecut.spark.labels import label_settings
 from rarecut.thresholds import ScoreHistogram
-from rarecut.thresholds.arithmetic import HEAVIEST, bin_position, from_digits, to_digits
-from rarecut.thresholds.rows import NEGATIVE, POSITIVE, UNLABELLED, Cells, Closeup, check_range
+from rarecut.thresholds.arithmetic import HEAVIEST, LAST_BIN, bin_position, from_digits, to_digits
+from rarecut.thresholds.rows import AMOUNT, NEGATIVE, POSITIVE, ROWS, UNLABELLED, Cells, Closeup, check_range
 
 _OPS = SimpleNamespace(abs=F.abs, sqrt=F.sqrt, rint=F.rint, where=lambda test, yes, no: F.when(test, yes).otherwise(no))
 _BAD_LABEL = 3
-_NO_SCORE = 1 << 24  # past the last bin; a null key would miss Spark's fast hash map
+_NO_SCORE, _ALL_ROWS = LAST_BIN + 1, LAST_BIN + 2  # a null key would miss Spark's fast hash map
+_STDOUT = threading.Lock()
 
 
 class UnreadableLabelError(RarecutError):
@@ -104,29 +109,40 @@ class ScoredRows:
         score = F.col("score")
         # Most kNN scores are 0, and need no square roots. To Spark, NaN is above infinity.
         bins = F.when(score == 0, 0).when(score <= np.inf, bin_position(score, _OPS).cast("int")).otherwise(_NO_SCORE)
-        # One integer key hashes faster than two.
-        keyed = self.frame.withColumn("key", bins * 4 + F.col("label"))
-        cells = self._reduce(keyed, F.shiftright("key", 2), F.col("key").bitwiseAND(3), by=["key"])
+        keyed = self.frame.withColumn("key", bins * 4 + F.col("label"))  # one integer hashes faster than two
+        if self.summed or not _is_plain_scan(self.frame):
+            cells = self._collect(self._reduce(keyed, "key"))
+        else:
+            # Hashing a row costs more than reading it, and here the rows can be counted without reading them. So the
+            # negatives that score 0 are not hashed: they are what the other cells leave over.
+            others = self._reduce(keyed.where((F.col("label") != NEGATIVE) | ~score.eqNullSafe(0.0)), "key")
+            everything = self.frame.agg(F.lit(_ALL_ROWS * 4 + NEGATIVE), F.lit(0.0), F.lit(0.0), F.count("*"))
+            cells = self._collect(others.union(everything))
+            zeros = cells.bin == _ALL_ROWS
+            cells.sums[:AMOUNT, zeros] -= cells.sums[ROWS, ~zeros].sum()
+            cells.bin[zeros] = 0
+            cells = cells.take(cells.sums[ROWS] > 0)
         scored = cells.bin != _NO_SCORE
         return replace(
-            ScoreHistogram.from_cells(Cells(*(field[..., scored] for field in cells))),
-            unscored=int(cells.sums[0, ~scored].sum()),
+            ScoreHistogram.from_cells(cells.take(scored)),
+            unscored=int(cells.sums[ROWS, ~scored].sum()),
             days=frozenset(() if self.days is None else (day for (day,) in self.days.collect())) - {None},
         )
 
     def closer(self, closeup: Closeup) -> Cells:
         inside = self.frame.where(reduce(or_, (F.col("score").between(low, high) for low, high in closeup.ranges)))
         binned = inside.withColumn("bin", F.col("score")) if closeup.edges is None else _bin(inside, closeup.edges)
-        return self._reduce(binned, F.col("bin"), F.col("label"), by=["bin", "label"])
+        return self._collect(self._reduce(binned, "bin", "label"))
 
     def by_fold(self, edges: Floats, folds: int) -> list[Cells]:
         """Each fold's cells, in the bins that start at these edges."""
         binned = _bin(self.frame.where(F.col("score") <= np.inf), edges)
-        cells = self._reduce(binned, F.col("bin") * folds + F.col("fold"), F.col("label"), by=["bin", "fold", "label"])
+        reduced = self._reduce(binned.withColumn("bin", F.col("bin") * folds + F.col("fold")), "bin", "label")
+        cells = self._collect(reduced)
         bins, fold_of = np.divmod(cells.bin, folds)
-        return [Cells(*(field[..., fold_of == fold] for field in cells._replace(bin=bins))) for fold in range(folds)]
+        return [cells._replace(bin=bins).take(fold_of == fold) for fold in range(folds)]
 
-    def _reduce(self, rows: DataFrame, bin: Column, label: Column, by: list[str]) -> Cells:
+    def _reduce(self, rows: DataFrame, *by: str) -> DataFrame:
         totals = {"low": F.min("score"), "high": F.max("score"), "rows": F.count("*")}
         for name in self.summed:
             # A value out of range is refused below, and must not overflow before that.
@@ -135,10 +151,14 @@ class ScoredRows:
             totals |= {f"least_{name}": F.min(name), f"greatest_{name}": F.max(name)}
             for total, value in ((name, safe), (f"{name}_squared", safe * safe)):
                 totals[total] = from_digits([F.sum(digit.cast("long")) for digit in to_digits(value, _OPS)])
-        reduced = rows.groupBy(*by).agg(*(total.alias(name) for name, total in totals.items()))
-        collected = reduced.select(bin, label, *totals).collect()
-        table = np.array([tuple(row) for row in collected], dtype=np.float64).reshape(-1, 2 + len(totals))
-        found = dict(zip(["bin", "label", *totals], table.T, strict=True))
+        return rows.groupBy(*by).agg(*(total.alias(name) for name, total in totals.items()))
+
+    def _collect(self, reduced: DataFrame) -> Cells:
+        collected = reduced.collect()
+        table = np.array([tuple(row) for row in collected], dtype=np.float64).reshape(-1, len(reduced.columns))
+        found = dict(zip(reduced.columns, table.T, strict=True))
+        if "key" in found:
+            found["bin"], found["label"] = np.divmod(found["key"], 4)
 
         if (found["label"] == _BAD_LABEL).any():
             raise UnreadableLabelError("Some labels are not 0/1, true/false or yes/no. Name the rare ones: --positive.")
@@ -149,6 +169,15 @@ class ScoredRows:
         heaviest = found.get("greatest_weight", np.ones(len(table)))
         labels = found["label"].astype(np.int64)
         return Cells(found["bin"], labels, found["low"], found["high"], heaviest, np.stack(weights + amounts))
+
+
+def _is_plain_scan(frame: DataFrame) -> bool:
+    """Whether the frame only selects from Parquet or a cache, whose metadata count its rows. Any other plan says no."""
+    with _STDOUT, redirect_stdout(io.StringIO()) as plan:
+        frame.explain()
+    steps = re.findall(r"^[-+*()\d ]*(FileScan \w+|[A-Z]\w+)", plan.getvalue(), flags=re.MULTILINE)
+    sources = [step for step in steps if step not in ("AdaptiveSparkPlan", "Project", "ColumnarToRow")]
+    return sources[:1] in (["FileScan parquet"], ["InMemoryTableScan"])
 
 
 def _bin(rows: DataFrame, edges: Floats) -> DataFrame:

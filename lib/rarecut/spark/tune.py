@@ -11,12 +11,15 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from rarecut.model.roles import Roles
+from rarecut.model.version import Model
 from rarecut.spark.columns import KIND, require_columns
 from rarecut.spark.cuts import exact_cut
 from rarecut.spark.days import day_of, time_zone
+from rarecut.spark.drift import training_profile
 from rarecut.spark.histogram import ScoredRows, UnreadableLabelError, number_column
 from rarecut.spark.kinds import label_kind
 from rarecut.spark.labels import Labelled, label_settings, with_labels
+from rarecut.store import Store
 from rarecut.thresholds import Goal, ScoreHistogram, Threshold
 from rarecut.thresholds.rows import ROWS
 
@@ -71,8 +74,6 @@ def tune(
     scores, day = number_column(frame, score), day_of(frame, time, timezone) if time else None
     goal.require(amounts=amount is not None, days=day is not None)
     if model is not None:
-        from rarecut.store import Store  # with the scorers and numba, which tuning alone need not wait for
-
         goal.require_storable()
         store = Store(model)
 
@@ -97,9 +98,6 @@ def tune(
     threshold, histogram, notes = exact_cut(rows, histogram, goal, seed)
     summary = {"threshold": threshold.summary(), "labels": label_counts(histogram, immature), **notes}
     if model is not None:
-        from rarecut.model.version import Model
-        from rarecut.spark.drift import training_profile
-
         version = Model(
             roles=roles,
             labels=rules,

@@ -7,11 +7,12 @@ logarithm, so both engines give the same answers.
 from collections.abc import Sequence
 from typing import Any
 
-_TAIL = 2.0**-6  # within this distance of 0 or 1, bins narrow towards the end
-_TAIL_BINS = 2.0**13
-_EVEN_BINS = 2.0**15  # three or more between neighbouring kNN scores at the largest k
-_ONE = 2 * _TAIL_BINS + _EVEN_BINS
-LAST_BIN = int(_ONE + 1 + _EVEN_BINS)
+_TAIL = 2.0**-14  # nearer than this to 0 or 1, which only the kNN scores 0 and 1 are, bins narrow steeply
+_TAIL_BINS = 2.0**12
+_HALF_BINS = 2.0**14  # on each side of 1/2: two or more between neighbouring kNN scores at the largest k
+_ONE = 2 * (_TAIL_BINS + _HALF_BINS)
+_OUTER_BINS = 2.0**15
+LAST_BIN = int(_ONE + 1 + _OUTER_BINS)
 
 _UNITS = [2.0**exponent for exponent in range(-104, 104, 26)]
 LIGHTEST, HEAVIEST = 1e-12, 1e15  # the squares of these still fit the digits
@@ -27,9 +28,10 @@ def bin_position(score: Any, ops: Any) -> Any:
     size = ops.abs(score)
     near_zero, above_one = size < _TAIL, size > 1.0
     spread = root(ops.where(near_zero, size / _TAIL, ops.where(above_one, 1.0 / size, (1.0 - size) / _TAIL)))
-    beyond_even = ops.where(above_one, float(LAST_BIN) - _EVEN_BINS * spread, _ONE - _TAIL_BINS * spread)
-    uneven = ops.where(near_zero, _TAIL_BINS * spread, beyond_even)
-    position = ops.where((size >= _TAIL) & (size <= 1.0 - _TAIL), _TAIL_BINS + _EVEN_BINS * size, uneven)
+    upper = ops.where(above_one, float(LAST_BIN) - _OUTER_BINS * spread, _ONE - _TAIL_BINS * spread)
+    outer = ops.where(near_zero, _TAIL_BINS * spread, upper)
+    inner = _ONE / 2 + _HALF_BINS * (ops.sqrt(size) - ops.sqrt(1.0 - size))
+    position = ops.where((size >= _TAIL) & (size <= 1.0 - _TAIL), inner, outer)
     return ops.where(score < 0.0, -position, position)
 
 

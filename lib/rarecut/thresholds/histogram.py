@@ -56,7 +56,8 @@ class ScoreHistogram:
         np.minimum.at(low, place, cells.low)
         np.maximum.at(high, place, cells.high)
         np.maximum.at(heaviest, cells.label, cells.heaviest)
-        sums[:, cells.label, place] = cells.sums
+        for quantity, values in zip(sums, cells.sums, strict=True):
+            np.add.at(quantity.reshape(-1), cells.label * len(bins) + place, values)
         return cls(low + 0.0, high + 0.0, sums, heaviest)  # adding 0.0 turns -0.0 into 0.0
 
     @property

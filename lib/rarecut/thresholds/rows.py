@@ -1,6 +1,6 @@
 """Scored rows held in arrays, and their sums by bin and class."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ _CHUNK = 1 << 14  # rows whose temporaries stay in the processor's cache
 
 
 class Cells(NamedTuple):
-    """One entry for each pair of bin and class that has rows. `bin` rises with the score; `sums` is (5, cells)."""
+    """Sums over rows that share a bin and a class. `bin` rises with the score; `sums` is (5, cells)."""
 
     bin: NDArray[Any]
     label: Ints
@@ -26,6 +26,13 @@ class Cells(NamedTuple):
     high: Floats
     heaviest: Floats
     sums: Floats
+
+    @classmethod
+    def joined(cls, parts: Iterable["Cells"]) -> "Cells":
+        return cls(*(np.concatenate(fields, axis=-1) for fields in zip(*parts, strict=True)))
+
+    def take(self, chosen: Bools) -> "Cells":
+        return Cells(*(field[..., chosen] for field in self))
 
 
 class Closeup(NamedTuple):
