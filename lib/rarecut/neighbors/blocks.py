@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rarecut.arrays import Ints, Vectors
+from rarecut.arrays import Bools, Ints, Vectors
 from rarecut.neighbors.centres import assign, tiled
 from rarecut.neighbors.index import vector_hashes
+from rarecut.neighbors.partition import NO_CELL, small_classes
 from rarecut.neighbors.vectors import distinct
 from rarecut.record import Record
 
@@ -37,15 +38,18 @@ class BlockPlan:
     cells: Vectors
     first_block: Ints
     pieces: Ints
+    small: Bools
 
     @classmethod
-    def of(cls, cells: Vectors, sample: Vectors, kinds: Ints, counts: Sequence[int]) -> "BlockPlan":
+    def of(cls, cells: Vectors, sample: Vectors, kinds: Ints, counts: Sequence[float]) -> "BlockPlan":
         """Plan blocks of even size from a sample, given each class's number of rows."""
         sizes = np.zeros((len(counts), len(cells)))
         for kind in np.unique(kinds):
             points, position = distinct(sample[kinds == kind])
             per_cell = np.bincount(assign(points, tiled(cells)), minlength=len(cells))
             sizes[kind] = per_cell * (counts[kind] / len(position) * point_bytes(cells.shape[1]))
+        small = small_classes(counts)
+        sizes[small] = 0
         usual = max(sizes.sum() / len(cells), BLOCK_BYTES)
         pieces = np.where(sizes > HOT * usual, np.ceil(sizes / (2 * usual)), 1).astype(np.int64)
 
@@ -57,11 +61,11 @@ class BlockPlan:
                 number, room = number + 1, max(BLOCK_BYTES, usual / 2)
             first_block[kind, cell] = number
             number, room = number + pieces[kind, cell] - 1, room - sizes[kind, cell]
-        return cls(cells, first_block, pieces)
+        return cls(cells, first_block, pieces, small)
 
     def place(self, vectors: Vectors, kinds: Ints) -> tuple[Ints, Ints]:
         """Each row's cell and block. Equal vectors of a class share both."""
-        cells = assign(vectors, tiled(self.cells))
+        cells = np.where(self.small[kinds], NO_CELL, assign(vectors, tiled(self.cells)))
         blocks, pieces = self.first_block[kinds, cells], self.pieces[kinds, cells]
         hot = pieces > 1
         blocks[hot] += vector_hashes(vectors[hot]) % pieces[hot]

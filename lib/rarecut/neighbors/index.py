@@ -15,7 +15,7 @@ from rarecut.neighbors.centres import MAX_CENTRES, Bits, Centres, assign, tiled
 from rarecut.neighbors.hits import ANYWHERE, Hits
 from rarecut.neighbors.layout import Layout, lay_out
 from rarecut.neighbors.leave_out import NO_EXCLUSIONS, NO_MEMBERS, Exclusions, LeaveOut, Members, groups_and_times
-from rarecut.neighbors.partition import hash_rows, learn_cells
+from rarecut.neighbors.partition import NO_CELL, hash_rows, learn_cells, small_classes
 from rarecut.neighbors.search import Request, Scratch, gather, home_buckets
 from rarecut.neighbors.vectors import UNIT, to_units
 
@@ -103,7 +103,8 @@ class Index:
             sample = vectors[hashes <= np.partition(hashes, SAMPLE_FOR_CELLS)[SAMPLE_FOR_CELLS]]
         cells = learn_cells(sample, len(vectors), hash, seed)
         units = to_units(weights, len(vectors))
-        buckets, points = hash_rows(vectors, units, kinds, _homes(vectors, tiled(cells), n_jobs), hash, seed)
+        homes = np.where(small_classes(np.bincount(kinds))[kinds], NO_CELL, _homes(vectors, tiled(cells), n_jobs))
+        buckets, points = hash_rows(vectors, units, kinds, homes, hash, seed)
         index, slots = cls.of(cells, buckets, max(2, int(kinds.max()) + 1))
         if groups is None and times is None:
             return index
@@ -171,13 +172,16 @@ class Index:
         need: int,
         reduce: Callable[[Hits], object],
         *,
-        bounds: Bits | None = None,
+        bounds: Bits | int = ANYWHERE,
+        crowded: Bits | int = ANYWHERE,
         counting: bool = False,
     ) -> list:
         """`reduce` of the hits of each successive run of queries. The hits' memory is used again after each call."""
         rows = len(queries.vectors)
-        bounds = np.full(rows, ANYWHERE, np.int32) if bounds is None else np.array(bounds, np.int32)
-        request = Request(queries.vectors, queries.scales, bounds, np.array(kinds, np.int64), int(need), counting)
+        bounds, crowded = np.full(rows, bounds, np.int32), np.full(rows, crowded, np.int32)
+        request = Request(
+            queries.vectors, queries.scales, bounds, crowded, np.array(kinds, np.int64), int(need), counting
+        )
         size = HITS_PER_CALL + len(self.layout.weights)  # only the pages that get written take memory
         hits = Hits(
             np.empty(rows + 1, np.int64), np.empty(size, np.int32), np.empty(size, np.int64), np.empty(size, np.int32)

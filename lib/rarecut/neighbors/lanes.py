@@ -55,7 +55,7 @@ class Emitter:
         return self.builder.select(self.builder.fcmp_ordered("<", left, right), left, right)
 
     def boundary(self, distances: Any, at: Any, home: Any, slopes: Any, row: Any) -> Any:
-        """The query's distance to the plane halfway between each centre and its `home` one, whose slopes are at `row`."""
+        """The query's distance to the plane halfway between each centre and the `home` one, with slopes at `row`."""
         b = self.builder
         nearest = self.repeat(b.fneg(b.bitcast(b.load(b.gep(distances, [home])), FLOAT)))
         excess = self.multiply_add(self.load(distances, at, FLOATS), _all(ROUNDING_ALLOWANCE), nearest)
@@ -153,34 +153,35 @@ def write_cell_keys(
 
 @intrinsic
 def write_bucket_keys(
-    _: Any,
-    distances: Any,
-    at: Any,
-    home: Any,
-    routing: Any,
-    rows: Any,
-    cell_floor: Any,
-    scales: Any,
-    keys: Any,
-    to: Any,
+    _: Any, distances: Any, at: Any, home: Any, routing: Any, rows: Any, given: Any, scales: Any, keys: Any, to: Any
 ) -> Any:
-    """The same for buckets. `rows` says where `routing` holds the slopes and the spreads; `scales` is (cell, bucket).
+    """The same for buckets. `rows` says where `routing` holds the spreads, the radii and the home bucket's slopes.
+    `given` is the cell's floor and the crowd's distance, and `scales` is (cell, bucket).
 
-    With B the squared boundaries of cell and bucket added up, and E the squared distance to the centre less the
-    bucket's spread, a floor is `scale * min(4B, B/3 + E/6)`, but never below the cell's, or below B/2, which is certain.
+    Let B be the squared boundaries of cell and bucket added up, and E the squared distance to the centre less the
+    bucket's spread. The likely floor is `scale * min(4B, B/3 + E/6)` or the cell's, halved beyond the crowd. Two floors
+    are certain: B/2, and the distance to the ball that holds the bucket. The greatest of the three counts.
     """
 
     def body(b: Any, emit: Emitter, distances: Any, at: Any, home: Any, routing: Any, rows: Any, *rest: Any) -> None:
-        cell_floor, scales, keys, to = rest
-        slopes, spreads = cgutils.unpack_tuple(b, rows)
+        given, scales, keys, to = rest
+        spreads, radii, slopes = cgutils.unpack_tuple(b, rows)
+        cell_floor, crowded = (b.bitcast(b.trunc(bits, INT), FLOAT) for bits in cgutils.unpack_tuple(b, given))
         cell_scale, scale = cgutils.unpack_tuple(b, scales)
-        cell_floor = b.bitcast(b.trunc(cell_floor, INT), FLOAT)
-        boundary = emit.boundary(distances, at, home, routing, slopes)
+        to_centre, boundary = emit.load(distances, at, FLOATS), emit.boundary(distances, at, home, routing, slopes)
         both = emit.multiply_add(boundary, boundary, emit.repeat(b.fdiv(cell_floor, cell_scale)))
-        beyond = b.fsub(emit.load(distances, at, FLOATS), emit.load(routing, b.add(spreads, at), FLOATS))
-        likely = emit.multiply_add(emit.greater(beyond, _all(0)), _all(1 / 6), b.fmul(both, _all(1 / 3)))
-        floors = b.fmul(emit.lesser(likely, b.fmul(both, _all(4))), emit.repeat(scale))
-        floors = emit.greater(emit.greater(floors, b.fmul(both, _all(0.49))), emit.repeat(cell_floor))
-        emit.store_keys(floors, keys, to, at)
 
-    return _generated(types.none, (distances, at, home, routing, rows, cell_floor, scales, keys, to), body)
+        beyond = emit.greater(b.fsub(to_centre, emit.load(routing, b.add(spreads, at), FLOATS)), _all(0))
+        likely = emit.lesser(emit.multiply_add(beyond, _all(1 / 6), b.fmul(both, _all(1 / 3))), b.fmul(both, _all(4)))
+        likely = emit.greater(b.fmul(likely, emit.repeat(scale)), emit.repeat(cell_floor))
+        likely = emit.lesser(likely, emit.greater(b.fmul(likely, _all(0.5)), emit.repeat(crowded)))
+
+        radius, root = (
+            emit.load(routing, b.add(radii, at), FLOATS),
+            emit.call(f"llvm.sqrt.v{LANES}f32", FLOATS, to_centre),
+        )
+        outside = emit.greater(emit.multiply_add(root, _all(ROUNDING_ALLOWANCE), b.fneg(radius)), _all(0))
+        certain = emit.greater(b.fmul(outside, outside), b.fmul(both, _all(0.49)))
+        emit.store_keys(emit.greater(likely, certain), keys, to, at)
+
+    return _generated(types.none, (distances, at, home, routing, rows, given, scales, keys, to), body)

@@ -15,9 +15,10 @@ from rarecut.neighbors.lanes import LANES
 class Layout(NamedTuple):
     """A part is one class's share of one cell, or a piece of a hot one. A slot is one lane of one tile of points.
 
-    The parts of a class and cell start at `first_part[kind, cell]`. Each row of `parts` says where a part's buckets,
+    The parts of a class and cell start at `first_part[kind, cell + 1]`.
+    Each row of `parts` says where a part's buckets,
     centre tiles and routing start, and `first_tile` where a bucket's points do; each ends where the next starts.
-    A part's routing is its buckets' spreads, then their slopes, in rows as long as its centre tiles.
+    A part's routing is its buckets' spreads, radii and slopes, in rows as long as its centre tiles.
     """
 
     first_part: Ints
@@ -48,17 +49,18 @@ def flat(lists: pa.ChunkedArray | pa.Array) -> np.ndarray:
 def lay_out(buckets: pa.Table, classes: int, cells: int, width: int) -> tuple[Layout, Ints]:
     """Lay out a `BUCKETS` table that is sorted by kind, cell and piece. Also returns the slot of each point."""
     kinds, cell, piece = (buckets[name].to_numpy().astype(np.int64) for name in ("kind", "cell", "piece"))
-    place = kinds * (cells + 1) + cell
+    place = kinds * (cells + 2) + cell + 1
     first_bucket = np.flatnonzero(np.diff(place, prepend=-1) | np.diff(piece, prepend=-1))
-    first_part = np.searchsorted(place[first_bucket], np.arange(classes * (cells + 1))).reshape(classes, cells + 1)
+    first_part = np.searchsorted(place[first_bucket], np.arange(classes * (cells + 2))).reshape(classes, -1)
 
     centres = [Centres.of(part) for part in np.split(flat(buckets["centre"]).reshape(-1, width), first_bucket[1:])]
     first_centre_tile = starts([len(part.tiles) for part in centres])
     centre_tiles = empty_tiles(first_centre_tile[-1], width)
     np.concatenate([part.tiles for part in centres], out=centre_tiles)
-    spreads = np.split(buckets["spread"].to_numpy(), first_bucket[1:])
+    extents = np.split(np.vstack([buckets[name].to_numpy() for name in ("spread", "radius")]), first_bucket[1:], axis=1)
     routing = [
-        np.append(np.pad(own, (0, -len(own) % LANES)), part.slopes) for own, part in zip(spreads, centres, strict=True)
+        np.append(np.pad(own, ((0, 0), (0, -own.shape[1] % LANES))), part.slopes)
+        for own, part in zip(extents, centres, strict=True)
     ]
 
     sizes = pc.list_value_length(buckets["weights"]).to_numpy().astype(np.int64)

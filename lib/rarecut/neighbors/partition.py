@@ -1,14 +1,18 @@
 """Hashing reference rows twice: into cells that all classes share, then each class's part of a cell into buckets."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
-from rarecut.arrays import Ints, Vectors
+from rarecut.arrays import Bools, Ints, Vectors
 from rarecut.neighbors.centres import MAX_CENTRES, assign, tiled
 from rarecut.neighbors.families import place_centres
 from rarecut.neighbors.vectors import distinct
 
 BUCKET_POINTS = 96
+NO_CELL = -1
+SMALL_CLASS = 4096
 
 BUCKETS = pa.schema(
     [
@@ -17,6 +21,7 @@ BUCKETS = pa.schema(
         ("piece", pa.int32()),
         ("centre", pa.list_(pa.float32())),
         ("spread", pa.float32()),
+        ("radius", pa.float32()),
         ("vectors", pa.list_(pa.float32())),
         ("weights", pa.list_(pa.int64())),
     ]
@@ -29,6 +34,11 @@ def learn_cells(sample: Vectors, rows: int, family: str, seed: int) -> Vectors:
     buckets = rows * len(points) / len(sample) / BUCKET_POINTS
     count = min(int(np.sqrt(buckets)), MAX_CENTRES) if buckets > 16 else 1
     return _in_spatial_order(place_centres(family, points, count, seed))
+
+
+def small_classes(counts: Sequence[float] | Ints) -> Bools:
+    """Which classes go in NO_CELL, to be hashed once: a few rare rows strewn over all cells are slow to visit."""
+    return (np.arange(len(counts)) > 0) & (np.array(counts) <= SMALL_CLASS)
 
 
 def _in_spatial_order(centres: Vectors) -> Vectors:
@@ -45,7 +55,7 @@ def hash_rows(
 
     The table does not depend on the order of the rows, nor on which other cells are hashed with them.
     """
-    parts = kinds.astype(np.int64) * MAX_CENTRES + cells
+    parts = kinds.astype(np.int64) * (MAX_CENTRES + 1) + cells
     order = np.argsort(parts, kind="stable")
     point_of_row = np.empty(len(vectors), np.int64)
     tables, points_before = [], 0
@@ -67,6 +77,7 @@ def hash_rows(
         columns += [
             pa.ListArray.from_arrays(np.arange(len(used) + 1) * width, centres[used].ravel()),
             (np.bincount(bucket, squares) / sizes).astype(np.float32),
+            np.sqrt(np.maximum.reduceat(squares[by_bucket], offsets[:-1])).astype(np.float32),
             pa.ListArray.from_arrays(offsets * width, points[by_bucket].ravel()),
             pa.ListArray.from_arrays(offsets, weights),
         ]

@@ -16,6 +16,8 @@ from rarecut.neighbors.hits import ANYWHERE, Hits
 from rarecut.neighbors.index import Index, Queries
 from rarecut.neighbors.layout import starts
 from rarecut.neighbors.leave_out import NO_EXCLUSIONS, Exclusions
+from rarecut.neighbors.partition import NO_CELL
+from rarecut.neighbors.search import CROWD, DOUBLING
 
 HIT = np.dtype([("distances", np.int32), ("tags", np.int32), ("weights", np.int64)])
 EXCLUSION = [(name, values.dtype) for name, values in NO_EXCLUSIONS._asdict().items()]
@@ -79,18 +81,18 @@ class ShardMap:
             rows = slice(start, start + size)
             near = self.cells.floors(queries.vectors[rows], scales[rows]) <= bounds[rows, None]
             for shard in self._of_kinds(kinds):
-                blocks = self.shards[shard]
-                probed[rows, shard] = near[:, blocks[0].first_cell : blocks[-1].last_cell + 1].any(axis=1)
+                first, last = self.shards[shard][0].first_cell, self.shards[shard][-1].last_cell
+                probed[rows, shard] = first == NO_CELL or near[:, first : last + 1].any(axis=1)
         return probed
 
 
 def bounds_in(shard: Index, queries: Queries, kind: int, need: int) -> Bits:
     """A distance within which the whole index holds `need` weight, as this shard alone shows."""
+    return np.concatenate(shard.search(queries, [kind], need, lambda hits: _enclosing(hits, need)))
 
-    def bounds(hits: Hits) -> Bits:
-        return np.where(hits.totals(hits.weights) >= need, hits.radii(np.array([need]))[:, 0], ANYWHERE)
 
-    return np.concatenate(shard.search(queries, [kind], need, bounds))
+def _enclosing(hits: Hits, weight: int) -> Bits:
+    return np.where(hits.totals(hits.weights) >= weight, hits.radii(np.array([weight]))[:, 0], ANYWHERE)
 
 
 def nearest_in(shard: Index, queries: Queries, kind: int, need: int, bounds: Bits) -> Hits:
@@ -115,13 +117,19 @@ def counts_in(shard: Index, queries: Queries, need: int, rare: Hits) -> Hits:
         np.add.at(weights, 2 * following + (edges[following] == places), hits.weights)
         done += len(hits.offsets) - 1
 
-    shard.search(queries, [0], need, count, bounds=farthest(rare))
+    shard.search(queries, [0], need, count, bounds=_farthest(rare), crowded=_enclosing(rare, CROWD))
     distances = np.add.outer(edges & 0xFFFFFFFF, [-1, 0]).astype(np.int32).ravel()
     offsets = 2 * np.searchsorted(edges >> 32, np.arange(len(rare.offsets)))
     return Hits(offsets, distances, weights, np.full_like(distances, -1)).where(weights > 0)
 
 
-def farthest(hits: Hits) -> Bits:
+def counting_bounds(rare: Hits) -> Bits:
+    """The greatest floor of a common bucket that `counts_in` may visit."""
+    bounds = _farthest(rare).astype(np.int64)
+    return np.minimum(bounds + DOUBLING * (rare.totals(rare.weights) >= CROWD), ANYWHERE).astype(np.int32)
+
+
+def _farthest(hits: Hits) -> Bits:
     """The greatest distance of each query, all of which have a hit."""
     return np.maximum.reduceat(hits.distances, hits.offsets[:-1])
 

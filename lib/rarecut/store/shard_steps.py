@@ -71,7 +71,7 @@ class ShardSteps:
         for batch in filter(len, merged):
             queries, rare = self.queries(batch), sharding.nearest(_merged_hits(batch), self.question.need)
             cells, homes = self._map.homes(queries, 0)
-            probed = self._map.probed(queries, [0], sharding.farthest(rare))
+            probed = self._map.probed(queries, [0], sharding.counting_bounds(rare))
             probed[np.arange(len(homes)), homes] = True
             rows, shards = np.nonzero(probed)
             hits = to_binary(*sharding.pack_hits(rare)).take(rows)

@@ -1,0 +1,83 @@
+"""The sharded search without Spark: dictionaries stand where the shuffles are."""
+
+from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from rarecut.batching import from_binary, to_binary
+from rarecut.model.scoring import Question
+from rarecut.neighbors import Index, LeaveOut
+from rarecut.neighbors.blocks import BlockPlan, pack_shards
+from rarecut.neighbors.index import Queries
+from rarecut.neighbors.partition import learn_cells
+from rarecut.neighbors.sharding import pack_queries
+from rarecut.store.index_files import StoredIndex, write_block, write_cells
+from rarecut.store.shard_steps import ShardSteps
+
+ROWS = 60_000
+
+
+@pytest.fixture(scope="module", params=["learned", "pstable"])
+def reference(request, tmp_path_factory):
+    random, folder = np.random.default_rng(0), str(tmp_path_factory.mktemp("index"))
+    vectors = np.round(random.lognormal(2, 0.9, (ROWS, 5))).astype(np.float32)
+    vectors[: ROWS // 5] = vectors[-1]
+    kinds = (random.random(ROWS) < 0.01 + 0.6 * (vectors[:, 0] > 20)) + 0
+    kinds[random.random(ROWS) < 0.005] = 2
+    held = LeaveOut(kinds, random.choice([0.3, 1, 2], ROWS), random.integers(0, 50, ROWS), random.random(ROWS), 0.02)
+
+    plan = BlockPlan.of(learn_cells(vectors, ROWS, request.param, 0), vectors, kinds, np.bincount(kinds))
+    cells, numbers = plan.place(vectors, kinds)
+    columns = {"vector": to_binary(vectors), "kind": kinds, "cell": cells, "weight": held.weights}
+    rows = pa.table(columns | {"group": held.groups, "time": held.times, "id": pa.nulls(ROWS, pa.string())})
+    written = [
+        write_block(folder, plan, n, rows.filter(numbers == n), request.param, 0, True) for n in np.unique(numbers)
+    ]
+    files = write_cells(folder, plan.cells) | {name: sha for each in written for name, sha in each.files.items()}
+    assert (plan.pieces.max() > 1) == (request.param == "pstable"), "equal steps on skewed values make a hot cell"
+    return StoredIndex(folder, files, tuple(each.block for each in written), 3), vectors, held
+
+
+def delivered(visits):
+    return pa.Table.from_batches(visits).sort_by("shard").to_batches(max_chunksize=300)
+
+
+def merged(records):
+    by_query = defaultdict(list)
+    for row in pa.Table.from_batches(records).to_pylist():
+        by_query[row["query"]].append(row["hits"])
+    return pa.table({"query": list(by_query), "hits": list(by_query.values())}).to_batches(max_chunksize=300)
+
+
+def sharded_answers(steps, queries):
+    records = steps.find_nearest(delivered(steps.find_bounds(delivered(steps.go_home(queries)))))
+    if not steps.question.ranks:
+        records = steps.count(delivered(steps.go_count(merged(records))))
+    answers = {row["query"]: row["answer"] for batch in steps.settle(merged(records)) for row in batch.to_pylist()}
+    return [answers.get(query, [0.0]) for query in to_binary(pack_queries(queries)).to_pylist()]
+
+
+@pytest.mark.parametrize("memory", [1, 600_000, 10**9])
+@pytest.mark.parametrize("question", [Question(3, 3), Question(3, 80), Question(3, 10, (1, 10))], ids=str)
+@pytest.mark.parametrize("leaves_out", [False, True])
+def test_shards_of_any_size_give_the_whole_index_s_answers(reference, memory, question, leaves_out):
+    stored, vectors, held = reference
+    rows = np.arange(0, ROWS, 40)
+    queries = Queries.of(vectors, 0.45, held).take(rows) if leaves_out else Queries.of(vectors[rows] * 1.25, 0.45)
+    expected = question.ask(stored.load(stored.blocks, members=leaves_out).search, queries)
+    steps = ShardSteps(stored, pack_shards(stored.blocks, memory), question, 5, leaves_out, leaves_out)
+    np.testing.assert_array_equal(sharded_answers(steps, queries), expected)
+
+
+def test_a_stored_index_searched_exactly_equals_one_built_in_memory(reference):
+    stored, vectors, held = reference
+    built, queries = Index.build(vectors, held.kinds, held.weights), vectors[::100] + 0.5
+    np.testing.assert_array_equal(stored.load(stored.blocks).search.shares(queries, [9]), built.shares(queries, [9]))
+
+
+def test_records_survive_a_sliced_binary_array():
+    records = np.arange(10, dtype=np.int32)
+    values, offsets = from_binary(to_binary(records, np.array([0, 3, 3, 4, 10]))[1:], records.dtype)
+    assert (values.tolist(), offsets.tolist()) == ([3, 4, 5, 6, 7, 8, 9], [0, 0, 1, 7])
