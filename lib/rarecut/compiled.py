@@ -8,9 +8,10 @@ import numba
 
 def kernel(function: Callable[..., Any], *, inline: bool = False) -> Any:
     """Compile a loop that allocates nothing. It frees the GIL, and counts no references, which threads fight over."""
-    options = {"nogil": True, "error_model": "numpy", "_nrt": False, "forceinline": inline, "no_cfunc_wrapper": True}
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+    options |= {"forceinline": inline, "no_cpython_wrapper": inline}
     try:
-        return numba.njit(cache=not inline, no_cpython_wrapper=inline, **options)(function)
+        return numba.njit(cache=not inline, **options)(function)
     except RuntimeError:  # No folder for the cache can be written.
         return numba.njit(**options)(function)
 

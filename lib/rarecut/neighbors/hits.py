@@ -65,10 +65,10 @@ def radius_of(hits: Hits, start: int, end: int, need: int, enough: int) -> int:
         if inside < need:
             low = above
         elif inside <= enough:
-            return below
+            return int(below)
         else:
             high = below
-    return high
+    return int(high)
 
 
 @kernel

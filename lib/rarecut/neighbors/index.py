@@ -16,8 +16,9 @@ from rarecut.neighbors.hits import ANYWHERE, Hits
 from rarecut.neighbors.layout import Layout, lay_out
 from rarecut.neighbors.leave_out import NO_EXCLUSIONS, NO_MEMBERS, Exclusions, LeaveOut, Members, groups_and_times
 from rarecut.neighbors.partition import NO_CELL, hash_rows, learn_cells, small_classes
-from rarecut.neighbors.search import Request, Scratch, gather, home_buckets
+from rarecut.neighbors.search import Request, gather
 from rarecut.neighbors.vectors import UNIT, to_units
+from rarecut.neighbors.walk import Scratch, home_buckets
 
 EXACT = 3.0  # a floor is at most √8 times a true distance, so from this reach on it moves no point
 RARE_REACH = 1.25  # rare points are few, and each one missed is a wrong score
@@ -64,7 +65,7 @@ class Queries:
     @classmethod
     def of(cls, vectors: Vectors, reach: float | Floats, leave_out: LeaveOut | None = None) -> "Queries":
         exclusions = NO_EXCLUSIONS if leave_out is None else leave_out.exclusions()
-        return cls(np.require(vectors, np.float32, "CW"), floor_scales(reach, len(vectors)), exclusions)
+        return cls(np.require(vectors, np.float32, ["C", "W"]), floor_scales(reach, len(vectors)), exclusions)
 
     @classmethod
     def joined(cls, parts: Sequence["Queries"]) -> "Queries":
@@ -96,7 +97,7 @@ class Index:
         n_jobs: int = 1,
     ) -> "Index":
         """Index vectors (n, d) on this machine. Groups and times are needed only to leave rows out by them."""
-        vectors, kinds = np.require(vectors, np.float32, "CW"), np.asarray(kinds, np.int64)
+        vectors, kinds = np.require(vectors, np.float32, ["C", "W"]), np.asarray(kinds, np.int64)
         sample = vectors
         if len(vectors) > SAMPLE_FOR_CELLS:  # by value, so that row order does not matter
             hashes = vector_hashes(vectors)

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+intrinsic: Any = extending.intrinsic  # its stubs do not know that callers leave out the first argument
 
 LANES = 32
 INFINITE = 0x7F800000

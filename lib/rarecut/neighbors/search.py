@@ -12,34 +12,27 @@ from numba import uint64
 
 from rarecut.arrays import Ints, Vectors
 from rarecut.compiled import kernel, step
-from rarecut.neighbors.centres import MAX_CENTRES, Bits, Centres, cell_scale, nearest_centre
+from rarecut.neighbors.centres import Bits, Centres, nearest_centre
 from rarecut.neighbors.hits import Hits, radius_of
 from rarecut.neighbors.lanes import (
     INFINITE,
     LANES,
-    POSITION_MASK,
     first_lane,
     lanes_within,
-    least,
     measure_tile,
-    write_bucket_keys,
-    write_cell_keys,
 )
 from rarecut.neighbors.layout import Layout
 from rarecut.neighbors.leave_out import Exclusions, Members, excluded_units
-from rarecut.neighbors.vectors import UNIT
-
-TAKEN = 2**31 - 1
-
-# The few rows among a crowd of rare points are the alerts, and often lie far from every bucket. So beyond the distance
-# of that crowd the floors of common buckets are halved, and only those rows pay for the wider search.
-CROWD = 4 * UNIT
-DOUBLING = 1 << 23  # of a float32, in its bits
-
-# A walk visits one class's buckets, nearest first. Its keys and place are kept, so that it can pause.
-COMMON_WALK, RARE_WALK = 0, 1
-CELL_KEYS, BUCKET_KEYS, WALK_SIZE = 0, MAX_CENTRES, 2 * MAX_CENTRES + LANES
-PART, LAST_PART, CELL_FLOOR, CELL_TILES, BUCKET_TILES = range(2 * MAX_CENTRES, 2 * MAX_CENTRES + 5)
+from rarecut.neighbors.walk import (
+    COMMON_WALK,
+    CROWD,
+    RARE_WALK,
+    WALK_SIZE,
+    Scratch,
+    next_bucket,
+    rounded_up,
+    start_walk,
+)
 
 
 class Request(NamedTuple):
@@ -59,88 +52,6 @@ class Request(NamedTuple):
     counting: bool
 
 
-class Scratch(NamedTuple):
-    cell_distances: Bits
-    distances: Bits
-    walks: Bits
-
-    @classmethod
-    def empty(cls) -> "Scratch":
-        return cls(np.empty(MAX_CENTRES, np.int32), np.empty(MAX_CENTRES, np.int32), np.empty(2 * WALK_SIZE, np.int32))
-
-
-@step
-def _rounded_up(distance: int) -> int:
-    """To the precision of a floor. ANYWHERE becomes INFINITE."""
-    return (distance | POSITION_MASK) + 1
-
-
-@step
-def _eased(floor: int, crowded: int) -> int:
-    return min(floor, max(floor - DOUBLING, crowded))
-
-
-@step
-def _start_walk(
-    cells: Centres, layout: Layout, home: int, kind: int, scale: float, scratch: Scratch, walk: int
-) -> None:
-    state, first_part, padded = scratch.walks, layout.first_part, len(cells.tiles) * LANES
-    state[walk + PART], state[walk + LAST_PART] = first_part[kind, 0] - 1, first_part[kind, 1]  # in no cell
-    state[walk + CELL_FLOOR] = state[walk + BUCKET_TILES] = 0
-    state[walk + CELL_TILES] = (
-        len(cells.tiles) if first_part[kind, 1] < first_part[kind, first_part.shape[1] - 1] else 0
-    )
-    for at in range(0, state[walk + CELL_TILES] * LANES, LANES):
-        write_cell_keys(scratch.cell_distances, at, home, cells.slopes, home * padded, cell_scale(scale), state, walk)
-
-
-@step
-def _next_bucket(
-    layout: Layout,
-    queries: Vectors,
-    row: int,
-    kind: int,
-    scale: float,
-    bound: int,
-    crowded: int,
-    scratch: Scratch,
-    walk: int,
-) -> tuple[int, int]:
-    """The walk's next bucket whose floor is within the bound, and that floor; or -1."""
-    state = scratch.walks
-    while True:
-        part = state[walk + PART]
-        key = least(state, walk + BUCKET_KEYS, state[walk + BUCKET_TILES])
-        if key & ~POSITION_MASK <= bound:
-            state[uint64(walk + BUCKET_KEYS + (key & POSITION_MASK))] = TAKEN
-            return layout.parts[uint64(part), 0] + (key & POSITION_MASK), key & ~POSITION_MASK
-        state[walk + BUCKET_TILES] = 0
-
-        part += 1
-        while part >= state[walk + LAST_PART]:
-            key = least(state, walk + CELL_KEYS, state[walk + CELL_TILES])
-            if _eased(key & ~POSITION_MASK, crowded) > bound:
-                return -1, 0
-            cell = key & POSITION_MASK
-            state[uint64(walk + CELL_KEYS + cell)] = TAKEN
-            state[walk + CELL_FLOOR] = key & ~POSITION_MASK
-            part, state[walk + LAST_PART] = layout.first_part[kind, cell + 1], layout.first_part[kind, cell + 2]
-        state[walk + PART] = part
-
-        floor = np.int64(state[walk + CELL_FLOOR])
-        if layout.parts[part + 1, 0] - layout.parts[part, 0] == 1:
-            return layout.parts[part, 0], _eased(floor, crowded)
-        first, count = layout.parts[part, 1], layout.parts[part + 1, 1] - layout.parts[part, 1]
-        home = nearest_centre(layout.centres, first, count, queries, row, scratch.distances)
-        spreads, padded = layout.parts[part, 2], count * LANES
-        rows, scales = (spreads, spreads + padded, spreads + (home + 2) * padded), (cell_scale(scale), scale)
-        for at in range(0, padded, LANES):
-            write_bucket_keys(
-                scratch.distances, at, home, layout.routing, rows, (floor, crowded), scales, state, walk + BUCKET_KEYS
-            )
-        state[walk + BUCKET_TILES] = count
-
-
 @step
 def _rare_within(hits: Hits, start: int, end: int, bound: int) -> tuple[int, int]:
     """The distance of the farthest rare hit within the bound, or -1; and the weight of them all."""
@@ -150,20 +61,21 @@ def _rare_within(hits: Hits, start: int, end: int, bound: int) -> tuple[int, int
         counts = (hits.tags[at] >= 0) & (distance <= limit)
         farthest = max(farthest, distance if counts else np.int32(-1))
         total += weight if counts else 0
-    return farthest, total
+    return int(farthest), total
 
 
 @step
 def _keep_within(hits: Hits, start: int, end: int, bound: int, only_rare: bool) -> tuple[int, int]:
     """Drop the hits beyond the bound. Returns their new end and their weight."""
-    kept, total, least_tag = uint64(start), 0, 0 if only_rare else -(2**31)
+    kept, total, least_tag = start, 0, 0 if only_rare else -(2**31)
     for at in range(uint64(start), uint64(end if bound >= 0 else start)):
         distance, weight, tag = hits.distances[at], hits.weights[at], hits.tags[at]
-        hits.distances[kept], hits.weights[kept], hits.tags[kept] = distance, weight, tag
+        to = uint64(kept)
+        hits.distances[to], hits.weights[to], hits.tags[to] = distance, weight, tag
         stays = (distance <= bound) & (tag >= least_tag)
-        kept += uint64(stays)
+        kept += stays
         total += weight * stays
-    return np.int64(kept), total
+    return kept, total
 
 
 @kernel
@@ -187,7 +99,7 @@ def gather(
     end = hits.offsets[0] = 0
     for row in range(first_row, len(queries)):
         start = common_end = end  # no hit before common_end is rare
-        total, tighten_at, bound, crowded = 0, need, np.int64(request.bounds[row]), _rounded_up(request.crowded[row])
+        total, tighten_at, bound, crowded = 0, need, np.int64(request.bounds[row]), rounded_up(request.crowded[row])
         home = nearest_centre(cells.tiles, 0, len(cells.tiles), queries, row, scratch.cell_distances)
 
         # Counting takes just enough common points for a first bound, then the rare ones inside it, then resumes.
@@ -201,13 +113,13 @@ def gather(
                 restart = rare_weight >= CROWD
                 end, total = _keep_within(hits, start, end, bound, restart)
                 if restart:
-                    crowded = _rounded_up(radius_of(hits, start, end, CROWD, CROWD))
+                    crowded = rounded_up(radius_of(hits, start, end, CROWD, CROWD))
                 tighten_at = max(enough, total + 1)
             if not resuming or crowded < INFINITE:
-                _start_walk(cells, layout, home, kind, scale, scratch, walk)
+                start_walk(cells, layout, home, kind, scale, scratch, walk)
 
             while bound >= 0:
-                bucket, floor = _next_bucket(layout, queries, row, kind, scale, bound, crowded, scratch, walk)
+                bucket, floor = next_bucket(layout, queries, row, kind, scale, bound, crowded, scratch, walk)
                 if bucket < 0:
                     break
                 before = end
@@ -268,15 +180,3 @@ def _leave_out(
         kept += units < weight
         removed += units
     return kept, removed
-
-
-@kernel
-def home_buckets(cells: Centres, layout: Layout, queries: Vectors, distances: Bits, out: Bits) -> None:
-    """Each query's nearest common bucket in its own cell."""
-    for row in range(len(queries)):
-        cell = nearest_centre(cells.tiles, 0, len(cells.tiles), queries, row, distances)
-        part = layout.first_part[0, cell + 1]
-        out[row] = layout.parts[part, 0]
-        if part < layout.first_part[0, cell + 2]:
-            first, end = layout.parts[part, 1], layout.parts[part + 1, 1]
-            out[row] += nearest_centre(layout.centres, first, end - first, queries, row, distances)

@@ -17,7 +17,7 @@ from rarecut.neighbors.index import Index, Queries
 from rarecut.neighbors.layout import starts
 from rarecut.neighbors.leave_out import NO_EXCLUSIONS, Exclusions
 from rarecut.neighbors.partition import NO_CELL
-from rarecut.neighbors.search import CROWD, DOUBLING
+from rarecut.neighbors.walk import CROWD, DOUBLING
 
 HIT = np.dtype([("distances", np.int32), ("tags", np.int32), ("weights", np.int64)])
 EXCLUSION = [(name, values.dtype) for name, values in NO_EXCLUSIONS._asdict().items()]

@@ -105,7 +105,9 @@ def calibrate_search(
     log.info("Setting the probing")
     question = search.question
     rows = calibration_rows(sample.kinds, seed, None if question.ranks else question.k // rule.thinning)
-    held = rule.apply(*(own[rows] for own in (sample.keys, sample.kinds, sample.weights, sample.groups, sample.times)))
+    held = rule.apply(
+        sample.keys[rows], sample.kinds[rows], sample.weights[rows], sample.groups[rows], sample.times[rows]
+    )
     queries = Queries.of(sample.vectors[rows], 1.0, held)
     if search.plan.packed:
         return calibrate(_at_every_reach(spark, search, queries).__getitem__, sample.kinds[rows] > 0, fidelity)

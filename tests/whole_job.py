@@ -1,0 +1,89 @@
+"""Every Spark function once, for comparing one kind of Spark with another.
+
+As a script: `whole_job.py connect|cluster FOLDER [URL]` writes the results to FOLDER/results.json.
+"""
+
+import json
+import os
+import sys
+from datetime import date, timedelta
+from pathlib import Path
+
+import pandas as pd
+import psutil
+from pyspark.sql import SparkSession
+
+import rarecut.spark as rs
+from connections import FEATURES, by_id, connections
+from rarecut.commands import main
+
+
+def run(spark, folder, disturb=lambda frame, name: frame):
+    history, today = connections(12_000), connections(3000, seed=1, first_id=20_000)
+    history["day"] = [date(2025, 1, 1) + timedelta(days=row % 20) for row in range(len(history))]
+    today["day"] = [date(2025, 2, 1) + timedelta(days=row % 2) for row in range(len(today))]
+    history, today = (spark.createDataFrame(rows).repartition(4) for rows in (history, today))
+    store, table, output = (str(folder / name) for name in ("model", "today", "scored"))
+    common = {"id": "id", "features": FEATURES, "time": "day", "scaling": "standard", "workspace": store}
+
+    knn = rs.train(history, label="label", scorer="knn", k=20, constraints="alerts_per_day <= 30", **common)
+    knn.save(store)
+    snn = rs.train(history, label="kind", positive=["probe", "flood"], scorer="snn", k=3, plan="sharded", **common)
+    results = {"knn": knn.summary["threshold"], "snn": snn.summary["threshold"]}
+    for name, rows in (("replicated", disturb(today, "before")), ("sharded", today)):
+        scored = rs.score(rows, knn, keep="label", explain=2, plan=name, index_memory="1KB", allow_in_sample=True)
+        (disturb(scored, "after") if name == "sharded" else scored).write.parquet(str(folder / name))
+        results[name] = pd.read_parquet(folder / name).sort_values("id").to_json(orient="values", double_precision=15)
+    results["snn scores"] = by_id(rs.score(today, snn))["score"].tolist()
+
+    today.write.parquet(table)
+    night = ["--date", "2025-02-01", "--keep", "label", "--max-alerts", "10", "--summary", str(folder / "night.json")]
+    main(["score", "--input", table, "--model", store, "--output", output, *night])
+    results["night"] = {key: json.loads((folder / "night.json").read_text())[key] for key in ("rows", "flagged")}
+    scored = spark.read.parquet(str(folder / "replicated"))
+    results["tune"] = rs.tune(scored, score="score", label="label", measure="gmean").summary["threshold"]
+    results["retune"] = rs.retune(scored, store).summary["threshold"]
+    results["average precision"] = round(rs.evaluate(scored, label="label").summary["average_precision"], 12)
+    return json.loads(json.dumps(results, default=str))
+
+
+def killing_an_executor(folder):
+    """A step that passes rows on, but whose first task to get this far kills its own executor."""
+
+    def disturb(frame, name):
+        marker = folder / f"killed-{name}"
+
+        def pass_on(batches):
+            for batch in batches:
+                yield batch
+                if not marker.exists():
+                    marker.touch()
+                    parents = psutil.Process().parents()
+                    next(own for own in parents if "CoarseGrainedExecutorBackend" in " ".join(own.cmdline())).kill()
+                    os._exit(1)
+
+        return frame.mapInArrow(pass_on, frame.schema)
+
+    return disturb
+
+
+if __name__ == "__main__":
+    from stage_checks import check_stages
+
+    kind, folder = sys.argv[1], Path(sys.argv[2])
+    if kind == "connect":
+        spark = SparkSession.builder.remote(sys.argv[3]).getOrCreate()
+        results = run(spark, folder)
+        (folder / "stages").mkdir()
+        check_stages(spark, folder / "stages")
+    else:
+        settings = {
+            "spark.ui.enabled": "false",
+            "spark.sql.shuffle.partitions": "3",
+            "spark.shuffle.io.maxRetries": "0",
+        }
+        settings["spark.executor.extraJavaOptions"] = "-XX:TieredStopAtLevel=1"
+        spark = SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate()
+        results = run(spark, folder, killing_an_executor(folder))
+    (folder / "results.json").write_text(json.dumps(results))
+    spark.stop()
