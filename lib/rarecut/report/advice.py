@@ -103,7 +103,10 @@ def _of_the_model(model: Model, figures: Mapping[str, Any]) -> Iterator[Advice]:
             )
             reason = f"{missed}, a miss that chance explains. Where the limit must always hold, {firmer}."
             yield Advice("Expect small misses", reason, warning=False)
-    for name, trials in (("precision", figures["tp"] + figures["fp"]), ("recall", figures["positives"])):
+    for name, trials in (
+        ("precision", min(figures["tp"] + figures["fp"], figures["flagged"])),
+        ("recall", figures["positives"]),
+    ):
         if figures[name] is None or name not in model.threshold.intervals:
             continue
         floor = model.threshold.intervals[name][0]

@@ -20,6 +20,7 @@ from rarecut.thresholds import ScoreHistogram, Threshold
 # Blue and orange stay apart under the common kinds of colour blindness.
 INK, GREY, PALE, BLUE, ORANGE = "#1c2430", "#7b8696", "#c9d0da", "#1f63b5", "#d9620f"
 PANEL_INCHES = (4.8, 3.2)
+FEW_POINTS = 60  # more than this are drawn as a plain line
 
 Chart = Callable[[Axes], None]
 
@@ -88,7 +89,8 @@ def _measure(curve: Curve, threshold: Threshold | None, figures: Mapping[str, An
     shown = curve.around(curve.load_of(figures))
     shown = shown[np.isfinite(curve.cuts[shown])]
     cuts, t = curve.cuts[shown], figures.get("t")
-    axes.step(cuts, curve.values[shown], where="post", color=BLUE, label="each cut")
+    style = "steps-post" if len(cuts) <= FEW_POINTS else "default"
+    axes.plot(cuts, curve.values[shown], drawstyle=style, color=BLUE, label="each cut")
     if threshold and "t" in threshold.intervals and np.isfinite(threshold.intervals["t"]).all():
         axes.axvspan(*threshold.intervals["t"], color=ORANGE, alpha=0.13, linewidth=0)
     if threshold and threshold.measure == curve.measure:
@@ -109,7 +111,9 @@ def _trade_off(curve: Curve, figures: Mapping[str, Any], axes: Axes) -> None:
     load = curve.load_of(figures)
     shown = curve.around(load)
     for name, values, colour in (("precision", curve.precision, BLUE), ("recall", curve.recall, ORANGE)):
-        axes.plot(curve.load[shown], values[shown], color=colour, label=name, marker="." if len(shown) < 30 else "")
+        axes.plot(
+            curve.load[shown], values[shown], color=colour, label=name, marker="." if len(shown) <= FEW_POINTS else ""
+        )
         if load and figures[name] is not None:
             axes.plot(load, figures[name], "o", color=colour)
     if load:
@@ -122,7 +126,8 @@ def _trade_off(curve: Curve, figures: Mapping[str, Any], axes: Axes) -> None:
 def _classes(histogram: ScoreHistogram, t: float | None, axes: Axes) -> None:
     finite = histogram.low[np.isfinite(histogram.low)]
     least, greatest = (finite[-1], finite[0]) if len(finite) else (0.0, 0.0)
-    edges = np.linspace(least, greatest if greatest > least else least + 1, 41)
+    # Bars are centred on twentieths, so that a kNN score's even steps do not fall unevenly among them.
+    edges = least + (greatest - least or max(abs(least), 1)) * (np.arange(22) - 0.5) / 20
     scores = np.clip(histogram.low, edges[0], edges[-1])
     for name, weights, colour in (("negative", histogram.negatives, GREY), ("positive", histogram.positives, ORANGE)):
         heights = np.histogram(scores, edges, weights=weights)[0]
@@ -140,7 +145,7 @@ def _alerts_by_day(by_day: Sequence[Mapping[str, Any]], axes: Axes) -> None:
     for key, name, colour in (("tp", "true", ORANGE), ("fp", "false", GREY), ("unlabelled_alerts", "no label", PALE)):
         heights = np.array([day[key] for day in by_day])
         if heights.any() or key == "tp":
-            axes.bar(days, heights, bottom=below, color=colour, label=name)
+            axes.bar(days, heights, 0.8 if len(days) <= FEW_POINTS else 1, bottom=below, color=colour, label=name)
         below = below + heights
     axes.set(ylabel="alerts", ylim=(0, max(below.max() * 1.05, 1)))
     axes.yaxis.set_major_formatter(lambda value, _: number(value))
@@ -148,10 +153,11 @@ def _alerts_by_day(by_day: Sequence[Mapping[str, Any]], axes: Axes) -> None:
 
 def _quality_by_day(by_day: Sequence[Mapping[str, Any]], axes: Axes) -> None:
     days = _day_axis(by_day, axes)
+    style: dict[str, Any] = {"marker": "."} if len(days) <= FEW_POINTS else {"linewidth": 0.8}
     for key, colour, line in (("precision", BLUE, "-"), ("recall", ORANGE, "-"), ("average_precision", GREY, ":")):
         if key in by_day[0]:
             values = np.array([day[key] for day in by_day], dtype=float)
-            axes.plot(days, values, line, color=colour, marker=".", label=key.replace("_", " "))
+            axes.plot(days, values, line, color=colour, label=key.replace("_", " "), **style)
     _share_axis(axes)
 
 

@@ -29,7 +29,9 @@ def label_kind(frame: DataFrame, label: str, positive: Sequence[str] = (), table
 
     text = F.regexp_replace(F.lower(F.trim(value.cast("string"))), ZERO_FRACTION, "")
     if positive:
-        known = F.array_position(F.array(*(F.lit(plain_label(name)) for name in positive)), text).cast("int")
+        known = F.coalesce(
+            *(F.when(text == plain_label(name), kind) for kind, name in enumerate(positive, 1)), F.lit(0)
+        )
     else:
         known = F.when(text.isin("0", "false", "no"), 0).when(text.isin("1", "true", "yes"), 1).otherwise(UNREADABLE)
     return F.when(text != "", known)
