@@ -11,7 +11,7 @@ from sklearn.metrics import f1_score, precision_recall_curve, roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 
 from rarecut import RarecutError
-from rarecut.spark.stages import KNNClassifier, SNNClassificationModel, SNNClassifier, ThresholdTuner
+from rarecut.spark import KNNClassifier, SNNClassificationModel, SNNClassifier, ThresholdTuner
 from snn_rows import blobs
 
 EXACT = {"scaling": "none", "fidelity": 1}

@@ -3,7 +3,7 @@ from pyspark.ml.evaluation import BinaryClassificationEvaluator, MulticlassClass
 from sklearn.metrics import accuracy_score, roc_auc_score
 
 from rarecut import RarecutError
-from rarecut.spark.stages import KNNClassifier, SNNClassifier, ThresholdTuner
+from rarecut.spark import KNNClassifier, SNNClassifier, ThresholdTuner
 from stage_checks import CHECKS, EXACT, by_id, frame, table
 
 

@@ -18,7 +18,7 @@ def tally(weights: SNNWeights, rows: Rows) -> tuple[Ints, Ints]:
     """Cells (class, predicted class, and under the ROC loss the score's bin), and the digits of each one's weight."""
     predicted, bins = weights.predict(rows.distances, rows.at_zero), np.zeros_like(rows.kinds)
     if weights.by_margin:
-        with np.errstate(divide="ignore"):
+        with np.errstate(all="ignore"):  # it computes every branch for every score
             bins = bin_position(weights.scores(rows.distances, rows.at_zero), np).astype(np.int64) + LAST_BIN
     cells, place = np.unique(np.ravel_multi_index((rows.kinds, predicted, bins), _grid(weights)), return_inverse=True)
     return cells, np.array([np.bincount(place, digit) for digit in to_digits(rows.weights, np)], np.int64)
