@@ -1,5 +1,6 @@
 """Average precision on test rows: rs.train and rs.score with default flags, beside boosted trees."""
 
+import sys
 import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -39,12 +40,12 @@ def as_frame(spark, rows, names, path):
 
 
 def run_rarecut(spark, table, folder, **flags):
-    """The test rows' scores, the training summary and the seconds of training. Test labels never reach Spark."""
+    """The test rows' scores and the training summary. Test labels never reach Spark."""
     names = ["id", *table.features, *flags.get("time", "").split()]
     train = as_frame(spark, table.train, [*names, "label"], folder / "train.parquet")
-    seconds, model = timed(lambda: rs.train(train, id="id", label="label", **flags))
+    model = rs.train(train, id="id", label="label", **flags)
     scored = rs.score(as_frame(spark, table.test, names, folder / "test.parquet"), model).select("id", "score")
-    return scored.toPandas().set_index("id").score[table.test.id].to_numpy(), model.summary, seconds
+    return scored.toPandas().set_index("id").score[table.test.id].to_numpy(), model.summary
 
 
 def card_precision(rows, scores, top=100):
@@ -76,7 +77,7 @@ def show_handbook(test, scores_by_name):
 def compare(spark, tables, folder):
     lines = []
     for name, table in tables:
-        scores, summary, _ = run_rarecut(spark, table, folder)
+        scores, summary = run_rarecut(spark, table, folder)
         trees = tree_scores(table)
         lines.append(
             {
@@ -88,6 +89,7 @@ def compare(spark, tables, folder):
                 "dimensions": summary["dimensions"],
             }
         )
+        print(lines[-1], file=sys.stderr, flush=True)
         if name == "handbook":
             with_time = run_rarecut(spark, table, folder, time=table.time)[0]
             show_handbook(table.test, {"rarecut": scores, "rarecut with --time": with_time, "boosted trees": trees})
@@ -109,6 +111,7 @@ def main():
     arguments = parser(__doc__)
     parts = ["main", "real", "generated", "time"]
     arguments.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    arguments.add_argument("--tables", nargs="+", help="only these tables of the parts")
     options = arguments.parse_args()
     warnings.simplefilter("ignore", RarecutWarning)
     spark = local_spark()
@@ -118,7 +121,8 @@ def main():
             if part == "time":
                 time_training(spark, options.data, Path(folder))
             else:
-                compare(spark, tables[part], Path(folder))
+                wanted = (each for each in tables[part] if not options.tables or each[0] in options.tables)
+                compare(spark, wanted, Path(folder))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from feature_rows import batch_of, rows_of
 from rarecut.features import fit_features
-from rarecut.features.additive import fit_curves, interpolation
+from rarecut.features.additive import design_effect, fit_curves, interpolation
 from rarecut.features.relevance import DOUBT, NEAREST, Draw, inclusion, loss_gradient
 
 
@@ -23,6 +23,14 @@ def test_the_curves_recover_an_additive_model_and_flatten_a_bystander():
     np.testing.assert_allclose(bent[:9] - bent[4], np.abs(knots), atol=0.25)
     np.testing.assert_allclose(straight - straight[4], [*knots / 2, 2], atol=0.25)
     assert np.ptp(flat[:9]) < 0.15
+
+
+def test_eight_copies_of_a_row_count_as_one_and_eight_strangers_as_eight():
+    rng, clusters = np.random.default_rng(0), np.arange(8000) // 8
+    x, rare, knots = rng.random((3, 8000)), rng.random(8000) < 0.2, [np.linspace(0, 1, 6)] * 3
+    copies = design_effect(interpolation(list(x[:, clusters]), knots), rare[clusters], np.ones(8000), clusters)
+    strangers = design_effect(interpolation(list(x), knots), rare, np.ones(8000), clusters)
+    assert (copies, strangers) == pytest.approx((8, 1), rel=0.1)
 
 
 def test_the_gradient_is_that_of_the_soft_neighbours_log_loss():

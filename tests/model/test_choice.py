@@ -78,7 +78,9 @@ def test_the_dimension_is_that_of_the_subspace_whatever_the_repeats(rng, dimensi
 
 def test_on_shuffled_labels_the_held_out_figure_stays_near_the_base_rate(rng):
     columns = [*rng.normal(size=(8, 4000)), rng.integers(1, 1000, 4000), rng.integers(1, 20, 4000)]
-    held_out = chosen(rows_of(columns, rng.permutation(4000) < 200)).evidence["held_out"]
+    fitted = chosen(rows_of(columns, rng.permutation(4000) < 200))
+    held_out = fitted.evidence["held_out"]
+    assert fitted.space.scaling == "standard"
     assert held_out["base_rate"] == 0.05
     assert held_out["average_precision"] < 0.07
 

@@ -5,7 +5,7 @@ from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from rarecut.arrays import Bools, Floats
+from rarecut.arrays import Bools, Floats, Ints
 
 ROUGHNESS = 2.0  # the price of a step in a curve: a step needs about this many rare rows behind it
 SOFT = 0.1  # steps smaller than this are priced by their square
@@ -26,6 +26,25 @@ def interpolation(signals: list[Floats], knots: list[Floats]) -> sparse.csr_arra
     matrix = sparse.csr_array(entries, shape=(rows, start))
     matrix.eliminate_zeros()
     return matrix
+
+
+def design_effect(design: sparse.csr_array, rare: Bools, weights: Floats, clusters: Ints) -> float:
+    """How many rows tell as much as one independent row, where the rows of a cluster may repeat each other.
+
+    It is the variance of the likelihood's slope summed by cluster, over its variance row by row.
+    """
+    residuals = weights * (rare - np.average(rare, weights=weights))
+    centre = design.T @ weights / weights.sum()
+
+    def variance(units: Ints) -> float:
+        totals = sparse.csr_array((residuals, (units, np.arange(len(units)))))
+        slopes, shifts = totals @ design, totals.sum(axis=1)
+        # The squares of (slopes - shifts * centre), expanded so that the matrix stays sparse.
+        squares = (slopes.data**2).sum() - 2 * shifts @ (slopes @ centre) + (shifts @ shifts) * (centre @ centre)
+        return float(squares - np.square(slopes.sum(axis=0)).sum() / len(shifts))
+
+    by_row = variance(np.arange(len(rare)))
+    return max(variance(np.unique(clusters, return_inverse=True)[1]) / by_row, 1.0) if by_row > 0 else 1.0
 
 
 def fit_curves(design: sparse.csr_array, sizes: list[int], rare: Bools, weights: Floats) -> tuple[Floats, float]:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import expit
 
 from rarecut.arrays import Bools, Floats, Ints
-from rarecut.features.additive import fit_curves, interpolation
+from rarecut.features.additive import design_effect, fit_curves, interpolation
 from rarecut.features.relevance import inclusion, learn_factors
 from rarecut.features.rows import Rows
 from rarecut.features.space import Axis
@@ -22,6 +22,7 @@ LEAST_RATE = 0.1  # a rarer class is weighted up to this share
 TAILS = (0.005, 0.02, 0.98, 0.995)
 FLAT = 0.03  # a log-odds curve that deviates less is not offered
 NEGLIGIBLE = 0.4  # an axis that deviates less hardly changes a vote
+SPELLS = 100  # stretches of time, within which rows may repeat each other
 HUGE = 1e150
 
 
@@ -64,6 +65,10 @@ def learned_axes(columns: list[list[Floats]], rows: Rows, periods: Ints | None, 
 
     design = interpolation([signal.values for signal in signals], [signal.knots for signal in signals])
     sizes = [len(signal.knots) + 1 for signal in signals]
+    # A card's rows, or a burst's, repeat one piece of evidence; counted in full they would be learned by heart.
+    groups = np.where(rows.groups != 0, rows.groups, np.arange(len(rows)))[drawn]
+    spells = [] if periods is None else [np.argsort(np.argsort(rows.times[drawn])) * SPELLS // len(drawn)]
+    weights /= max(design_effect(design, rare, weights, clusters) for clusters in (groups, *spells))
     log_odds, intercept = fit_curves(design, sizes, rare, weights)
     balanced = (_share(weights * rare) + _share(weights * ~rare)) / 2
     odds_curves, masses = (np.split(whole, np.cumsum(sizes)[:-1]) for whole in (log_odds, design.T @ balanced))
@@ -72,8 +77,6 @@ def learned_axes(columns: list[list[Floats]], rows: Rows, periods: Ints | None, 
         for signal, odds, mass in zip(signals, odds_curves, masses, strict=True)
         for offer in _offers(signal, odds, mass, 2 / np.sqrt(len(signals)))
     ]
-
-    groups = np.where(rows.groups != 0, rows.groups, np.arange(len(rows)))[drawn]
 
     def related(queries: Ints, references: Ints) -> Bools:
         same = groups[queries, None] == groups[references]

@@ -20,6 +20,7 @@ ROUND_KS = np.array([1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 300, 500, 1000, 2000,
 THREADS = min(os.cpu_count() or 1, 8)
 GRID_SPAN = 30  # the rate's constant is unknown, so the grid runs this many times either side of it
 SLOW_K = 1000
+LUCK = 5  # standard errors above the base rate, which the best of many useless candidates stays under
 AS_GOOD = 0.997  # of the best figure; the simplest candidate that reaches it is chosen
 SNN_RANKS = ((1,), (1, 3, 5), (1, 3, 5, 10), (1, 3, 5, 10, 20, 40), (20, 40))
 
@@ -52,7 +53,7 @@ def compare(rows: Rows, plain: FeatureSpace, request: Request) -> tuple[Candidat
         scores |= found
     held_out = np.logical_or.reduce([split.held_out for split in splits])
     figures = _figures(scores, rows, held_out)
-    best = _best(figures)
+    best = _best(figures, rows, held_out)
     evidence = {
         "compared": [each.summary() | {"average_precision": round(figure, 4)} for each, figure in figures.items()],
         "held_out": {
@@ -151,15 +152,21 @@ def _figures(scores: dict[Candidate, Floats], rows: Rows, chosen: Bools) -> dict
     return {each: average_precision(values[chosen], rare, mass) for each, values in scores.items()}
 
 
-def _best(figures: dict[Candidate, float]) -> Candidate:
+def _best(figures: dict[Candidate, float], rows: Rows, chosen: Bools) -> Candidate:
     """Candidates come in order: standard before learned, kNN before SNN, and the smaller k first."""
+    # A metric that does no better than chance has learned noise, which would flatter the tuning of the cut.
+    base_rate = rows.mass[chosen & rows.rare].sum() / max(rows.mass[chosen].sum(), 1e-300)
+    luck = base_rate * (1 - base_rate) * LUCK / np.sqrt(max(rows.rare[chosen].sum(), 1))
+    if max(figures.values()) < base_rate + luck:
+        figures = {each: figure for each, figure in figures.items() if each.scaling != "learned"} or figures
     return next(each for each, figure in figures.items() if figure >= AS_GOOD * max(figures.values()))
 
 
 def _figure_after_choosing(scores: dict[Candidate, Floats], rows: Rows, held_out: Bools, seed: int) -> float:
     """The best of many figures is partly luck, so each half of the rows measures what the other half would choose."""
-    half = np.zeros(len(rows), dtype=bool)
-    half[held_out] = random_parts(rows.where(held_out), 2, seed + 1) == 0
-    one, other = _figures(scores, rows, half), _figures(scores, rows, held_out & ~half)
-    measured = one[_best(other)], other[_best(one)]
-    return float(np.average(measured, weights=[rows.rare[half].sum(), rows.rare[held_out & ~half].sum()]))
+    first = np.zeros(len(rows), dtype=bool)
+    first[held_out] = random_parts(rows.where(held_out), 2, seed + 1) == 0
+    halves = first, held_out & ~first
+    one, other = (_figures(scores, rows, half) for half in halves)
+    measured = one[_best(other, rows, halves[1])], other[_best(one, rows, first)]
+    return float(np.average(measured, weights=[rows.rare[half].sum() for half in halves]))
