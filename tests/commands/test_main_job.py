@@ -39,6 +39,16 @@ def test_evaluate_agrees_with_scikit_learn(lake):
     assert "2025-01-09" in (lake / "report.html").read_text()
 
 
+def test_catalog_names_are_read_and_written_with_a_warning_if_they_will_not_last(spark, lake, first_night):
+    spark.read.parquet(str(lake / "payments.parquet")).createOrReplaceTempView("payments_view")
+    flags = ["--input", "payments_view", "--output", "scored_by_name", "--date", "2025-01-09", "--prefix", "r_"]
+    ran = succeeds("score", "--config", "cards.toml", *flags)
+    flagged = spark.table("scored_by_name").where("r_flagged").count()
+    spark.sql("drop table scored_by_name")
+    assert flagged == ran.summary["flagged"] == first_night[2].summary["flagged"]
+    assert "write ./scored_by_name" in ran.said
+
+
 def test_a_dozen_csv_rows_with_no_id_score_as_exact_neighbours_do(spark, tmp_path):
     rows = pd.DataFrame(np.random.default_rng(0).uniform(0, 9, (12, 2)).round(2), columns=["amount", "km.away"])
     rows["bad"] = np.where(rows.amount > 6, "Yes", "no")

@@ -1,5 +1,6 @@
 """The files in conf/ and the reference page say what the commands take."""
 
+import inspect
 import re
 import tomllib
 from pathlib import Path
@@ -8,9 +9,11 @@ import pytest
 import yaml
 from databricks.bundles.jobs import Job
 
-from rarecut.commands.flags import COMMANDS
+import rarecut.spark as rs
+from rarecut.commands.flags import COMMANDS, Common, Reading
 from rarecut.commands.parser import keyed_fields, spelled
 from rarecut.commands.settings import read_settings
+from rarecut.spark.night import run_night
 
 ROOT = Path(__file__).parents[2]
 BUNDLE = yaml.safe_load((ROOT / "conf/databricks.yml").read_text())
@@ -29,6 +32,21 @@ def test_a_bundle_job_fits_the_schema_of_databricks_and_runs_a_valid_command(nam
     references["${var.settings}"] = str(ROOT / "conf/cards.toml")
     arguments = [references.get(word, word) for word in job.as_dict()["tasks"][0]["python_wheel_task"]["parameters"]]
     assert isinstance(read_settings(arguments), COMMANDS[name])
+
+
+@pytest.mark.parametrize("name", ["train", "score", "retune", "evaluate", "models"])
+def test_the_example_file_is_enough_for_each_command(name):
+    assert read_settings([name, "--config", str(ROOT / "conf/cards.toml")]).model == "demo/cards"
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [("train", rs.train), ("score", run_night), ("tune", rs.tune), ("retune", rs.retune), ("evaluate", rs.evaluate)],
+)
+def test_every_flag_reaches_a_keyword_and_every_keyword_has_a_flag(name, function):
+    own = {*Common.model_fields, *Reading.model_fields, *(("model", "promote", "report") if name == "train" else ())}
+    keywords = set(list(inspect.signature(function).parameters)[1:]) - {"workspace"}
+    assert set(COMMANDS[name].model_fields) - own == keywords - own
 
 
 def test_the_reference_lists_every_flag_and_no_other():

@@ -1,6 +1,7 @@
 """The commands that run on Spark. What can be refused without it is refused before it starts."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -10,14 +11,17 @@ from pyspark.sql import DataFrame
 
 from rarecut.commands import flags
 from rarecut.commands.session import spark_session
-from rarecut.errors import RarecutError
+from rarecut.errors import RarecutError, RarecutWarning
 from rarecut.lake import read_table
+from rarecut.lake.names import is_path
 from rarecut.neighbors.vectors import check_k, check_width
 from rarecut.spark.days import time_zone, today
+from rarecut.spark.decisions import check_max_alerts
 from rarecut.spark.evaluate import evaluate
 from rarecut.spark.night import run_night
 from rarecut.spark.plans import INDEX_MEMORY, check_plan
 from rarecut.spark.retune import retune
+from rarecut.spark.session_settings import setting
 from rarecut.spark.subsets import check_subsets
 from rarecut.spark.train import train
 from rarecut.spark.tune import tune
@@ -51,11 +55,19 @@ def run_train(settings: flags.Train) -> Summary:
 
 def run_score(settings: flags.Score) -> Summary:
     check_plan(settings.plan or "auto", settings.index_memory or INDEX_MEMORY)
+    check_max_alerts(settings.max_alerts or 0)
     model = Store(settings.model).load(settings.version, check_index=False)
     options = settings.model_dump(exclude_none=True, exclude={*flags.Common.model_fields, "spark_conf"})
     if settings.date == "yesterday":
         options["date"] = today(model.timezone) - timedelta(days=1)
     with spark_session(settings.spark_conf, verbose=bool(settings.verbose)) as spark:
+        bare_name = not is_path(settings.output) and "." not in settings.output
+        if bare_name and setting(spark, "spark.sql.catalogImplementation") == "in-memory":
+            message = (
+                f"--output {settings.output} has no slash, so it names a table in a catalog that this Spark forgets "
+                f"when it stops. The files go under its warehouse folder. For a plain folder, write ./{settings.output}"
+            )
+            warnings.warn(message, RarecutWarning, stacklevel=1)
         return run_night(spark, **options)
 
 
