@@ -53,8 +53,7 @@ def merged(records):
 
 def sharded_answers(steps, queries):
     records = steps.find_nearest(delivered(steps.find_bounds(delivered(steps.go_home(queries)))))
-    if not steps.question.ranks:
-        records = steps.count(delivered(steps.go_count(merged(records))))
+    records = steps.search_common(delivered(steps.go_common(merged(records))))
     answers = {row["query"]: row["answer"] for batch in steps.settle(merged(records)) for row in batch.to_pylist()}
     return [answers.get(query, [0.0]) for query in to_binary(pack_queries(queries)).to_pylist()]
 

@@ -54,6 +54,12 @@ def distances_by_rank(hits: Hits, ranks: Sequence[int]) -> Floats:
     return np.column_stack([distances, hits.totals(hits.weights * (hits.distances == 0)) / UNIT])
 
 
+def crowd_of(rare: Sequence[Floats]) -> Bits:
+    """For SNN the crowd is the nearest rare class, at its last rank. Takes `distances_by_rank` of each."""
+    nearest = np.min([own[:, :-1].max(axis=1) for own in rare], axis=0)
+    return np.minimum(np.square(nearest).astype(np.float32).view(np.int32), ANYWHERE)
+
+
 @dataclass(frozen=True)
 class Queries:
     """Vectors (m, d), with the floor scales (2, m) and the exclusions that each is searched under."""
@@ -160,9 +166,8 @@ class Index:
 
         def answer(some: Queries) -> Floats:
             reduce, need = partial(distances_by_rank, ranks=ranks), max(ranks) * UNIT
-            return np.stack(
-                [np.concatenate(self.search(some, [kind], need, reduce)) for kind in range(self.classes)], 1
-            )
+            rare = [np.concatenate(self.search(some, [kind], need, reduce)) for kind in range(1, self.classes)]
+            return np.stack([np.concatenate(self.search(some, [0], need, reduce, crowded=crowd_of(rare))), *rare], 1)
 
         return self._by_bucket(queries, answer, (self.classes, len(ranks) + 1), n_jobs)
 

@@ -23,6 +23,7 @@ from rarecut.neighbors.lanes import (
 )
 from rarecut.neighbors.layout import Layout
 from rarecut.neighbors.leave_out import Exclusions, Members, excluded_units
+from rarecut.neighbors.vectors import UNIT
 from rarecut.neighbors.walk import (
     COMMON_WALK,
     CROWD,
@@ -34,13 +35,16 @@ from rarecut.neighbors.walk import (
     start_walk,
 )
 
+EXACT_SCALE = 1 / 8  # a likely floor is at most 8 times a squared distance, so from this scale down it moves no point
+
 
 class Request(NamedTuple):
     """Gather at least the nearest `need` weight among the classes `kinds`, as far as each query's bound.
 
     `scales` (2, m) multiply the floors of the common class and of the rare ones. When `counting`, only what a kNN
     score depends on is kept: nothing beyond the farthest rare point that may still have a place.
-    Counting also finds `crowded`, the distance that takes in a CROWD; other searches are told it, or ANYWHERE.
+    Counting also finds `crowded`, the distance that takes in a CROWD; other searches of the common class are
+    told it, or ANYWHERE.
     """
 
     queries: Vectors
@@ -108,6 +112,7 @@ def gather(
             kind = request.kinds[0 if resuming else turn]
             side = RARE_WALK if kind else COMMON_WALK
             walk, scale = side * WALK_SIZE, request.scales[side, row]
+            haste = UNIT / (need + 3 * UNIT) if scale > EXACT_SCALE else 0.0
             if resuming:
                 bound, rare_weight = _rare_within(hits, common_end, end, bound)
                 restart = rare_weight >= CROWD
@@ -119,7 +124,7 @@ def gather(
                 start_walk(cells, layout, home, kind, scale, scratch, walk)
 
             while bound >= 0:
-                bucket, floor = next_bucket(layout, queries, row, kind, scale, bound, crowded, scratch, walk)
+                bucket, floor = next_bucket(layout, queries, row, kind, scale, haste, bound, crowded, scratch, walk)
                 if bucket < 0:
                     break
                 before = end

@@ -1,7 +1,8 @@
 """The search in steps, for an index that no worker holds whole. Each step needs one shard, or none.
 
-A shard of the query's own cell gives a bound. Rare shards return their points inside it. For kNN, the common shards
-then return only their weight before and at each of those. Records are `Hits`, so merging them is joining them up.
+A shard of the query's own cell gives a bound. Rare shards return their points inside it. Then the common shards
+return, for kNN, only their weight before and at each of those; for SNN, their few nearest points. Records are
+`Hits`, so merging them is joining them up.
 """
 
 from collections.abc import Sequence
@@ -88,16 +89,20 @@ class ShardMap:
 
 def bounds_in(shard: Index, queries: Queries, kind: int, need: int) -> Bits:
     """A distance within which the whole index holds `need` weight, as this shard alone shows."""
-    return np.concatenate(shard.search(queries, [kind], need, lambda hits: _enclosing(hits, need)))
+    return np.concatenate(shard.search(queries, [kind], need, lambda hits: enclosing(hits, need)))
 
 
-def _enclosing(hits: Hits, weight: int) -> Bits:
+def enclosing(hits: Hits, weight: int) -> Bits:
     return np.where(hits.totals(hits.weights) >= weight, hits.radii(np.array([weight]))[:, 0], ANYWHERE)
 
 
-def nearest_in(shard: Index, queries: Queries, kind: int, need: int, bounds: Bits) -> Hits:
+def nearest_in(
+    shard: Index, queries: Queries, kind: int, need: int, bounds: Bits, crowded: Bits | int = ANYWHERE
+) -> Hits:
     """The shard's nearest points within the bounds, each tagged with its kind less one."""
-    hits = _joined(shard.search(queries, [kind], need, lambda hits: nearest(hits, need), bounds=bounds))
+    hits = _joined(
+        shard.search(queries, [kind], need, lambda hits: nearest(hits, need), bounds=bounds, crowded=crowded)
+    )
     return hits._replace(tags=np.full_like(hits.tags, kind - 1))
 
 
@@ -117,21 +122,21 @@ def counts_in(shard: Index, queries: Queries, need: int, rare: Hits) -> Hits:
         np.add.at(weights, 2 * following + (edges[following] == places), hits.weights)
         done += len(hits.offsets) - 1
 
-    shard.search(queries, [0], need, count, bounds=_farthest(rare), crowded=_enclosing(rare, CROWD))
+    bounds, crowded = counting_limits(rare)
+    shard.search(queries, [0], need, count, bounds=bounds, crowded=crowded)
     distances = np.add.outer(edges & 0xFFFFFFFF, [-1, 0]).astype(np.int32).ravel()
     offsets = 2 * np.searchsorted(edges >> 32, np.arange(len(rare.offsets)))
     return Hits(offsets, distances, weights, np.full_like(distances, -1)).where(weights > 0)
 
 
-def counting_bounds(rare: Hits) -> Bits:
-    """The greatest floor of a common bucket that `counts_in` may visit."""
-    bounds = _farthest(rare).astype(np.int64)
-    return np.minimum(bounds + DOUBLING * (rare.totals(rare.weights) >= CROWD), ANYWHERE).astype(np.int32)
+def counting_limits(rare: Hits) -> tuple[Bits, Bits]:
+    """The farthest rare hit of each query, all of which have one, and the distance of its crowd."""
+    return np.maximum.reduceat(rare.distances, rare.offsets[:-1]), enclosing(rare, CROWD)
 
 
-def _farthest(hits: Hits) -> Bits:
-    """The greatest distance of each query, all of which have a hit."""
-    return np.maximum.reduceat(hits.distances, hits.offsets[:-1])
+def highest_floors(bounds: Bits, crowded: Bits) -> Bits:
+    """The greatest floor of a common cell that a search with these limits may visit."""
+    return np.minimum(bounds + DOUBLING * (bounds >= crowded).astype(np.int64), ANYWHERE).astype(np.int32)
 
 
 def _joined(parts: Sequence[Hits]) -> Hits:

@@ -9,9 +9,11 @@ from rarecut.arrays import Vectors
 from rarecut.compiled import kernel, step
 from rarecut.neighbors.centres import MAX_CENTRES, Bits, Centres, cell_scale, nearest_centre
 from rarecut.neighbors.lanes import (
+    INFINITE,
     LANES,
     POSITION_MASK,
     least,
+    times,
     write_bucket_keys,
     write_cell_keys,
 )
@@ -28,7 +30,9 @@ DOUBLING = 1 << 23  # of a float32, in its bits
 # A walk visits one class's buckets, nearest first. Its keys and place are kept, so that it can pause.
 COMMON_WALK, RARE_WALK = 0, 1
 CELL_KEYS, BUCKET_KEYS, WALK_SIZE = 0, MAX_CENTRES, 2 * MAX_CENTRES + LANES
-PART, LAST_PART, CELL_FLOOR, CELL_TILES, BUCKET_TILES = range(2 * MAX_CENTRES, 2 * MAX_CENTRES + 5)
+PART, LAST_PART, CELL_FLOOR, CELL_TILES, BUCKET_TILES, CELL_RANK, BUCKET_RANK = range(
+    2 * MAX_CENTRES, 2 * MAX_CENTRES + 7
+)
 
 
 class Scratch(NamedTuple):
@@ -53,10 +57,21 @@ def _eased(floor: int, crowded: int) -> int:
 
 
 @step
+def _hastened(floor: int, haste: float, crowded: int, cell_rank: int, bucket_rank: int) -> int:
+    """A floor, raised the more the later its cell and bucket come, but not past the crowd.
+
+    In many dimensions the floors of many buckets are alike, and the later ones rarely change a score.
+    """
+    factor = np.float32((1 + 4 * haste * max(cell_rank, 0)) * (1 + haste * bucket_rank))
+    return min(times(min(floor, INFINITE), factor), max(floor, crowded))
+
+
+@step
 def start_walk(cells: Centres, layout: Layout, home: int, kind: int, scale: float, scratch: Scratch, walk: int) -> None:
     state, first_part, padded = scratch.walks, layout.first_part, len(cells.tiles) * LANES
     state[walk + PART], state[walk + LAST_PART] = first_part[kind, 0] - 1, first_part[kind, 1]  # in no cell
-    state[walk + CELL_FLOOR] = state[walk + BUCKET_TILES] = 0
+    state[walk + CELL_FLOOR] = state[walk + BUCKET_TILES] = state[walk + BUCKET_RANK] = 0
+    state[walk + CELL_RANK] = -1
     state[walk + CELL_TILES] = (
         len(cells.tiles) if first_part[kind, 1] < first_part[kind, first_part.shape[1] - 1] else 0
     )
@@ -71,6 +86,7 @@ def next_bucket(
     row: int,
     kind: int,
     scale: float,
+    haste: float,
     bound: int,
     crowded: int,
     scratch: Scratch,
@@ -81,15 +97,18 @@ def next_bucket(
     while True:
         part = state[walk + PART]
         key = least(state, walk + BUCKET_KEYS, state[walk + BUCKET_TILES])
-        if key & ~POSITION_MASK <= bound:
+        floor = _hastened(key & ~POSITION_MASK, haste, crowded, state[walk + CELL_RANK], state[walk + BUCKET_RANK])
+        if floor <= bound:
+            state[walk + BUCKET_RANK] += 1
             state[uint64(walk + BUCKET_KEYS + (key & POSITION_MASK))] = TAKEN
-            return layout.parts[uint64(part), 0] + (key & POSITION_MASK), key & ~POSITION_MASK
-        state[walk + BUCKET_TILES] = 0
+            return layout.parts[uint64(part), 0] + (key & POSITION_MASK), floor
+        state[walk + BUCKET_TILES] = state[walk + BUCKET_RANK] = 0
 
         part += 1
         while part >= state[walk + LAST_PART]:
             key = least(state, walk + CELL_KEYS, state[walk + CELL_TILES])
-            if _eased(key & ~POSITION_MASK, crowded) > bound:
+            state[walk + CELL_RANK] += 1
+            if _hastened(_eased(key & ~POSITION_MASK, crowded), haste, crowded, state[walk + CELL_RANK], 0) > bound:
                 return -1, 0
             cell = key & POSITION_MASK
             state[uint64(walk + CELL_KEYS + cell)] = TAKEN
@@ -99,7 +118,7 @@ def next_bucket(
 
         floor = np.int64(state[walk + CELL_FLOOR])
         if layout.parts[part + 1, 0] - layout.parts[part, 0] == 1:
-            return layout.parts[part, 0], _eased(floor, crowded)
+            return layout.parts[part, 0], _hastened(_eased(floor, crowded), haste, crowded, state[walk + CELL_RANK], 0)
         first, count = layout.parts[part, 1], layout.parts[part + 1, 1] - layout.parts[part, 1]
         home = nearest_centre(layout.centres, first, count, queries, row, scratch.distances)
         spreads, padded = layout.parts[part, 2], count * LANES

@@ -110,9 +110,8 @@ class Search:
         visits = inputs.mapInArrow(go_home, shard_steps.HOME_VISITS)
         visits = self._deliver(visits).mapInArrow(steps.find_bounds, shard_steps.BOUNDED_VISITS)
         records = self._deliver(visits, distinct=True).mapInArrow(steps.find_nearest, shard_steps.RECORDS)
-        if not self.question.ranks:
-            visits = _merge(records).mapInArrow(steps.go_count, shard_steps.COUNTING_VISITS)
-            records = self._deliver(visits).mapInArrow(steps.count, shard_steps.RECORDS)
+        visits = _merge(records).mapInArrow(steps.go_common, shard_steps.COMMON_VISITS)
+        records = self._deliver(visits).mapInArrow(steps.search_common, shard_steps.RECORDS)
         answers = _merge(records).mapInArrow(steps.settle, shard_steps.ANSWERS)
 
         keyed = T.StructType([*kept_schema]).add("query", T.BinaryType()).add("status", T.ByteType())
