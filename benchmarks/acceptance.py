@@ -78,4 +78,5 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             results.append(bank(options.data, folder) if run == "bank" else creditcard(options.data, folder, run))
+        print(results[-1], file=sys.stderr, flush=True)
     print_table(results)

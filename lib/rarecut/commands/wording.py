@@ -1,6 +1,7 @@
 """A summary as a few lines for people."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 from rarecut.report.numbers import cut, number, percent
@@ -8,6 +9,7 @@ from rarecut.report.numbers import cut, number, percent
 Summary = dict[str, Any]
 Lines = Iterator[str]
 
+SCORERS = {"knn": "kNN", "snn": "SNN"}
 FATES = {
     "first": "It is current.",
     "requested": "It is now current.",
@@ -62,12 +64,17 @@ def ending(summary: Summary) -> Lines:
 
 def train_lines(summary: Summary) -> Lines:
     yield f"Trained on {labelled(summary['labels'])}, with {count(len(summary['features']), 'feature')}."
-    best = f"; the best of {len(summary['compared'])} compared" if summary.get("compared") else ""
-    scorer = {"knn": "kNN", "snn": "SNN"}[summary["scorer"]]
-    yield entry("scorer", f"{scorer}, k = {summary['k']:,}, scaling {summary['scaling']}{best}")
+    if imbalance := summary.get("imbalance"):
+        figures = f"r = {number(imbalance['r'], 2)}, in about {number(imbalance['dimension'], 2)} dimensions"
+        yield entry("class", f"{imbalance['case']} ({figures})")
+    ranked = sorted(summary.get("compared", ()), key=itemgetter("average_precision"))
+    best = {f"{SCORERS[each['scorer']]} {each['scaling']}": each["average_precision"] for each in ranked}
+    if best:
+        yield entry("compared", ", ".join(f"{name} {figure:.3f}" for name, figure in sorted(best.items())))
+    yield entry("scorer", f"{SCORERS[summary['scorer']]}, k = {summary['k']:,}, scaling {summary['scaling']}")
     if held_out := summary.get("held_out"):
-        chance = number(held_out["base_rate"], 2)
-        yield entry("held out", f"average precision {number(held_out['average_precision'])}, where chance is {chance}")
+        figure, chance = number(held_out["average_precision"]), number(held_out["base_rate"], 2)
+        yield entry("held out", f"average precision {figure} on {held_out['split']}, where chance is {chance}")
     search = summary["search"]
     fidelity = f"fidelity {number(search['fidelity'])} ({number(search['rare_fidelity'])} on rare rows)"
     yield entry("search", f"{fidelity}; {plan(summary)}")
