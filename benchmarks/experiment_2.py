@@ -1,15 +1,16 @@
 """Singh and Khim's Experiment 2: kNN under uniform and non-uniform class imbalance."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from harness import parser, print_table
-from rarecut import tune_threshold
+from rarecut import RarecutWarning, tune_threshold
 from rarecut.sklearn import KNNClassifier
 
-GRID = (np.arange(20_000) + 0.5) / 20_000  # the population, on which errors are measured
+GRID = (np.arange(5000) + 0.5) / 5000  # the population, on which errors are measured
 CASES = {
     "uniform: r(1 − x)": lambda x, r: r * (1 - x),
     "non-uniform: max(0, 1 − x/r)": lambda x, r: np.maximum(0, 1 - x / r),
@@ -40,8 +41,9 @@ def trial(probability, n, rng):
 def main():
     arguments = parser(__doc__, data=False)
     arguments.add_argument("--repeats", type=int, default=100)
-    arguments.add_argument("--plot", type=Path, default=Path("experiment_2.png"))
+    arguments.add_argument("--plot", type=Path, default=Path("experiment-2.png"))
     options = arguments.parse_args()
+    warnings.simplefilter("ignore", RarecutWarning)  # few positives are the point here
     rng, sizes = np.random.default_rng(0), np.geomspace(100, 10_000, 10).round().astype(int)
     figure = Figure(figsize=(11, 3.4), layout="constrained")
     panels = figure.subplots(1, len(FIGURES))

@@ -10,6 +10,7 @@ from rarecut.model.choice import choose
 from rarecut.model.imbalance import intrinsic_dimension
 from rarecut.model.request import Request
 from rarecut.model.splits import held_out_splits
+from rarecut.neighbors import EXACT
 
 
 @pytest.fixture
@@ -37,7 +38,8 @@ def test_held_out_rows_are_later_than_their_reference_and_of_other_groups(rng, t
         assert not grouped or not set(rows.groups[reference]) & set(rows.groups[held_out])
 
 
-def test_the_figures_compared_are_scikit_learns_on_the_same_splits(rng):
+def test_the_figures_compared_are_scikit_learns_on_the_same_splits(rng, monkeypatch):
+    monkeypatch.setattr("rarecut.model.comparison.REACH", EXACT)
     x = rng.normal(size=(2, 1500))
     rows = rows_of(x, rng.random(1500) < expit(2 * x[0] - 3))
     scores = np.zeros(1500)
@@ -46,7 +48,7 @@ def test_the_figures_compared_are_scikit_learns_on_the_same_splits(rng):
         scores[held_out] = neighbours.predict_proba(x.T[held_out])[:, 1]
     compared = chosen(rows, scaling="none", scorer="knn").evidence["compared"]
     (figure,) = (each["average_precision"] for each in compared if each["k"] == 20)
-    assert figure == pytest.approx(average_precision_score(rows.kinds, scores), abs=0.005)
+    assert figure == pytest.approx(average_precision_score(rows.kinds, scores), abs=1e-4)
 
 
 def test_auto_learns_a_metric_where_most_columns_are_idle(rng):
@@ -117,6 +119,11 @@ def test_auto_keeps_k_at_ten_times_the_thinning(rng, scorer):
 def test_a_small_fixed_k_under_thinning_gets_a_warning(rng):
     with pytest.warns(RarecutWarning, match="--k 70 or more"):
         chosen(rows_of([rng.random(50)], np.arange(50) < 9), scaling="none", scorer="knn", k=5, thinning=7)
+
+
+def test_weights_that_are_shares_get_a_warning(rng):
+    with pytest.warns(RarecutWarning, match="k = 1 takes about 200 rows"):
+        chosen(rows_of([rng.random(200)], np.arange(200) < 40, weights=np.full(200, 1 / 200)), scaling="none")
 
 
 def test_a_sample_reports_the_whole_tables_base_rate_and_takes_a_k_that_it_can_judge(rng):

@@ -125,6 +125,17 @@ def test_repeated_rows_with_no_id_are_sampled_in_proportion(spark, monkeypatch):
     assert np.unique(found.vectors[found.kinds == 0], return_counts=True)[1].tolist() == [250] * 4
 
 
+def test_rows_that_differ_only_in_their_gaps_come_in_one_order(spark):
+    rows = [(1.0, None, [2.0, None]), (None, 1.0, [2.0, None]), (None, 1.0, [None, 2.0]), (5.0, 5.0, [5.0, 5.0])]
+
+    def vectors(rows):
+        frame = spark.createDataFrame(rows, "a double, b double, c array<double>")
+        frame = labelled(frame, F.col("a").eqNullSafe(5), F.struct("a", "b", "c"))
+        return fit_space(frame, ["a", "b", "c"], counts=[3, 1], repeats=True, **FIXED).sample.vectors
+
+    np.testing.assert_array_equal(vectors(rows), vectors(rows[::-1]))
+
+
 def test_a_small_kind_is_kept_whole_beside_a_large_one():
     counts = [10**9, 50, 10**6]
     kept = np.multiply(sample.sampling_rates(counts, width=10), counts)

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,13 +51,7 @@ def choose(rows: Rows, names: Sequence[str], request: Request) -> Fitted:
             "Only one class is left without the rows that have an infinite feature or an array of the wrong length. "
             "Mend those values, or leave the column out with --exclude."
         )
-    for message in suspect_columns(space, rows):
-        warnings.warn(message, RarecutWarning, stacklevel=2)
-    if request.k != AUTO and int(request.k) < request.least_k:
-        message = (
-            f"k is {request.k}, but each common row of the thinned reference stands for {request.thinning:,}, so "
-            f"scores will be coarse. Use --k {request.least_k} or more, or raise --max-reference."
-        )
+    for message in (*suspect_columns(space, rows), *_doubts_about_k(rows, request)):
         warnings.warn(message, RarecutWarning, stacklevel=2)
 
     if AUTO in (request.scaling, request.scorer, request.k):
@@ -72,3 +66,16 @@ def choose(rows: Rows, names: Sequence[str], request: Request) -> Fitted:
     evidence |= chosen.summary() | {"dimensions": space.dimensions, "sampled_rows": len(rows)}
     sample = Sample(vectors, rows.kinds, rows.weights, rows.keys, rows.groups, rows.times)
     return Fitted(space, chosen.scorer, max(chosen.ranks), chosen.ranks, evidence, sample)
+
+
+def _doubts_about_k(rows: Rows, request: Request) -> Iterator[str]:
+    if request.k != AUTO and int(request.k) < request.least_k:
+        yield (
+            f"k is {request.k}, but each common row of the thinned reference stands for {request.thinning:,}, so "
+            f"scores will be coarse. Use --k {request.least_k} or more, or raise --max-reference."
+        )
+    if (mean := rows.weights.mean()) < 0.1:
+        yield (
+            f"The weights average {mean:.2g}, and k counts weight, so even k = 1 takes about {1 / mean:,.0f} rows. "
+            "Scale the weights so that a row which stands for itself weighs 1."
+        )

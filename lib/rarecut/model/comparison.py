@@ -131,7 +131,7 @@ def _grid(imbalance: Imbalance) -> Ints:
     region = imbalance.size * imbalance.base_rate / imbalance.peak
     greatest = min(imbalance.k * GRID_SPAN, max(imbalance.k * 2, SLOW_K), max(region * 2 / 3, 5))
     least = min(imbalance.k, greatest) / GRID_SPAN
-    return ROUND_KS[(least <= ROUND_KS) & (greatest >= ROUND_KS)]
+    return ROUND_KS[(least <= ROUND_KS) & (max(greatest, 1) >= ROUND_KS)]
 
 
 def _search(index: Index, queries: Vectors, candidates: list[Candidate]) -> Iterator[tuple[Candidate, Floats]]:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType
 
 from rarecut.features import Rows
 from rarecut.spark.batches import collect_table
@@ -14,6 +15,7 @@ from rarecut.spark.columns import GROUP, KEY, KIND, TIME, WEIGHT
 MOST_ROWS = 300_000
 MOST_CELLS = 8_000_000
 COPIES = "_rarecut_copies"
+GAPS = "_rarecut_gaps"
 DRAWS = 2**40
 
 
@@ -28,8 +30,16 @@ def sampling_rates(counts: Sequence[int], width: int) -> list[float]:
     return [part / count if count else 1.0 for part, count in zip(kept, counts, strict=True)]
 
 
+def _gaps(frame: DataFrame) -> Column:
+    """Spark's hashes skip nulls, so (null, 1) and (1, null) share a key. This tells them apart."""
+    arrays = [field.name for field in frame.schema if isinstance(field.dataType, ArrayType)]
+    inner = (F.transform(name, lambda element: element.isNull()) for name in arrays)
+    return F.xxhash64(*(F.col(name).isNull() for name in frame.columns), *inner)
+
+
 def sample_rows(frame: DataFrame, rates: Sequence[float], *, repeats: bool, seed: int) -> Rows:
     """`frame` holds the inputs and the working columns. Under `repeats`, equal rows share a key."""
+    frame = frame.withColumn(GAPS, _gaps(frame) if repeats else F.lit(0))
     if min(rates) < 1:
         # A hash would take all of a repeated row's copies or none, so they are counted and sampled in proportion.
         counted = frame.groupBy(frame.columns).agg(F.count("*").alias(COPIES)) if repeats else frame
@@ -40,7 +50,7 @@ def sample_rows(frame: DataFrame, rates: Sequence[float], *, repeats: bool, seed
         table = table.take(np.repeat(np.arange(len(table)), table[COPIES].to_numpy())).drop_columns(COPIES)
     else:
         table = collect_table(frame)
-    working = (KEY, KIND, WEIGHT, GROUP, TIME)
+    working = (KEY, KIND, WEIGHT, GROUP, TIME, GAPS)
     table = table.sort_by([(name, "ascending") for name in working])
     keys, kinds, groups = (table[name].cast(pa.int64()).to_numpy() for name in (KEY, KIND, GROUP))
     weights, times = (table[name].cast(pa.float64()).to_numpy() for name in (WEIGHT, TIME))
