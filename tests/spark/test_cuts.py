@@ -4,8 +4,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from rarecut import RarecutError, ScoreHistogram, tune_threshold
-from rarecut.spark.histogram import score_histogram
-from rarecut.spark.tune import tune
+from rarecut.spark import score, score_histogram, tune
 from rarecut.store import Store
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarecut.RarecutWarning")
@@ -46,8 +45,8 @@ def test_knn_scores_are_read_once(spark):
             yield batch
 
     # Multiples of 1 / 1000, and here and there a share of a tied place.
-    score = (F.floor(1000 * F.rand(0) ** 4) + F.when(F.rand(1) < 0.02, 1 / 3).otherwise(0)) / 1000
-    frame = spark.range(50_000).select(score.alias("score")).withColumn("label", F.rand(2) < F.col("score"))
+    share = (F.floor(1000 * F.rand(0) ** 4) + F.when(F.rand(1) < 0.02, 1 / 3).otherwise(0)) / 1000
+    frame = spark.range(50_000).select(share.alias("score")).withColumn("label", F.rand(2) < F.col("score"))
     tuned = tune(frame.mapInArrow(counted, frame.schema), score="score", label="label", measure="gmean")
     assert (reads.value, tuned.summary["passes"], tuned.threshold.gap) == (50_000, 1, 0)
 
@@ -85,6 +84,16 @@ def test_budgets_count_unlabelled_rows_and_only_days_that_have_rows(table, tmp_p
     assert tune(frame, **settings).summary["reason"] == "not_requested"
     stored = Store(tmp_path / "model").load()
     assert (stored.threshold, stored.scorer, stored.roles.score) == (tuned.threshold, None, "p")
+
+
+def test_score_applies_a_stored_cut_to_an_outside_column_coin_included(table, tmp_path):
+    ids, scores = np.arange(600), np.arange(600) % 3 / 2
+    frame = table(id=ids, p=scores, label=np.random.default_rng(0).random(600) < scores)
+    settings = {"score": "p", "label": "label", "id": "id", "seed": 5, "model": tmp_path / "model"}
+    cut = tune(frame, constraints=["alert_rate <= 0.5"], **settings).threshold
+    assert (cut.t, cut.p) == (0.5, 0.5)
+    scored = score(frame.drop("label"), tmp_path / "model").orderBy("id").collect()
+    assert [row.flagged for row in scored] == cut.flag(scores, ids, seed=5).tolist()
 
 
 def test_bad_columns_are_refused(table):

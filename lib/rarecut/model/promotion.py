@@ -50,7 +50,7 @@ def judge(folds: list[Cells], days: frozenset[Any], goal: Goal, current: Thresho
     # The rows that only the current cut flags, only the retuned one, both, and neither.
     groups = np.zeros((5, 3, 4))
     for held_out in parts:
-        new = _retuned(whole, sum(part for part in parts if part is not held_out), goal)
+        new = _retuned(whole, np.sum([part for part in parts if part is not held_out], axis=0), goal)
         new = now if new is None else new
         both = np.minimum(now, new)
         shares = np.stack([now - both, new - both, both, 1 - np.maximum(now, new)], axis=1)

@@ -140,7 +140,7 @@ class StochasticThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
             "Wrap a classifier that has one."
         )
 
-    def _out_of_fold(self, X: Any, y: Any, groups: Any, params: dict[str, Floats]) -> tuple[Ints, Floats]:
+    def _out_of_fold(self, X: Any, y: Any, groups: Any, params: dict[str, Any]) -> tuple[Ints, Floats]:
         """The rows that the splitter tests, and their scores. It need not test every row, as in a time series."""
 
         def score_fold(train: Ints, test: Ints) -> Floats:

@@ -114,7 +114,7 @@ def _usable(
     scored: DataFrame, model: Model, day: Column | None, as_of: str | date | None, window: int | None, prefix: str
 ) -> tuple[DataFrame, dict[str, int]]:
     """The window's rows that this scorer scored and has not trained on, and counts of the rest."""
-    own = column(prefix + "scorer_version").eqNullSafe(model.scorer_version)
+    own = column(prefix + "scorer_version").eqNullSafe(F.lit(model.scorer_version))
     if day is None:
         if window is not None:
             raise RarecutError("--window counts days, but the model has no date or timestamp column. Use --where.")

@@ -29,10 +29,10 @@ class Cells(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Iterable["Cells"]) -> "Cells":
-        return cls(*(np.concatenate(fields, axis=-1) for fields in zip(*parts, strict=True)))
+        return cls._make(np.concatenate(fields, axis=-1) for fields in zip(*parts, strict=True))
 
     def take(self, chosen: Bools) -> "Cells":
-        return Cells(*(field[..., chosen] for field in self))
+        return self._make(field[..., chosen] for field in self)
 
 
 class Closeup(NamedTuple):
