@@ -33,7 +33,8 @@ def reference(request, tmp_path_factory):
     columns = {"vector": to_binary(vectors), "kind": kinds, "cell": cells, "weight": held.weights}
     rows = pa.table(columns | {"group": held.groups, "time": held.times, "id": pa.nulls(ROWS, pa.string())})
     written = [
-        write_block(folder, plan, n, rows.filter(numbers == n), request.param, 0, True) for n in np.unique(numbers)
+        write_block(folder, plan, n, rows.filter(pa.array(numbers == n)), request.param, 0, True)
+        for n in np.unique(numbers)
     ]
     files = write_cells(folder, plan.cells) | {name: sha for each in written for name, sha in each.files.items()}
     assert (plan.pieces.max() > 1) == (request.param == "pstable"), "equal steps on skewed values make a hot cell"

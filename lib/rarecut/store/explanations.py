@@ -29,7 +29,7 @@ def explain(
         found = _nearest_in(stored.load(blocks, members=True, purpose="explain"), queries, count)
         nearest = pa.concat_tables([nearest, *found]).sort_by([(name, "ascending") for name in nearest.column_names])
         rows = nearest["row"].to_numpy()
-        nearest = nearest.filter(np.arange(len(rows)) - np.searchsorted(rows, rows) < count)
+        nearest = nearest.filter(pa.array(np.arange(len(rows)) - np.searchsorted(rows, rows) < count))
 
     sizes = np.zeros(len(vectors), np.int64)
     sizes[wanted] = np.bincount(nearest["row"].to_numpy(), minlength=wanted.sum())
