@@ -45,7 +45,7 @@ def creditcard(data, folder, scorer):
 
 
 def bank(data, folder):
-    """The file has no id and no split, so every third row by the call's length is held out. That column leaks."""
+    """The file has no id and no split, so rows are held out by the call's length, which is no feature."""
     table = data / "bank-additional-full.csv"
     shared = ["--input", table, "--model", folder / "model"]
     trained = submit("train", *shared, "--where", "duration % 3 > 0", "--label", "y", "--exclude", "duration")

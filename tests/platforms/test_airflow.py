@@ -81,7 +81,7 @@ def airflow(tmp_path_factory):
     airflow.configure()
     transactions(days=3, per_day=4000).to_pandas().to_parquet(folder / "payments.parquet")
     (folder / "cards.toml").write_text(SETTINGS.format(folder=folder))
-    packages = ["apache-airflow>=3.2,<4", "apache-airflow-providers-apache-spark"]
+    packages = ["apache-airflow>=3.3,<4", "apache-airflow-providers-apache-spark"]
     for step in (
         [*uv, "venv", "--allow-existing", "--python", sys.executable, ENVIRONMENT],
         [*uv, "pip", "install", "--python", ENVIRONMENT / "bin/python", *packages],

@@ -91,7 +91,7 @@ def score_lines(summary: Summary) -> Lines:
     yield f"Scored {count(summary['rows'], 'row')}{day} with version {summary['version']}."
     drift = summary["drift"]
     tuned = f" (tuned for {percent(drift['alert_rate']['training'])})" if drift else ""
-    capped = f"; {summary['capped']:,} more were capped" if summary["capped"] else ""
+    capped = f"; {summary['capped']:,} more capped" if summary["capped"] else ""
     yield entry("flagged", f"{summary['flagged']:,}, or {percent(summary['flagged'] / summary['rows'])}{tuned}{capped}")
     if drift:
         shifts = {"scores": drift["scores"]["shift"]}

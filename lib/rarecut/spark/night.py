@@ -2,8 +2,10 @@
 
 import logging
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import date as Date
+from pathlib import Path
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
@@ -17,7 +19,7 @@ from rarecut.spark.plans import INDEX_MEMORY, choose_plan
 from rarecut.spark.score import capped, rows_of_day, score
 from rarecut.spark.trained import TrainedModel
 from rarecut.spark.workspace import staged
-from rarecut.store import Store
+from rarecut.store import Store, files
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +87,7 @@ def run_night(
         target.publish(scored, chosen.timezone)
         return summary | measure(target.published(), rows, chosen, prefix) | {"published": True}
 
-    with staged(scored, staging or target.staging_folder()) as scored:
+    with staging_beside(target) as beside, staged(scored, staging or beside) as scored:
         summary |= measure(scored, rows, chosen, prefix)
         if summary["drift"] and (reasons := breaches(summary["drift"], max_drift, max_alert_ratio)):
             raise WithheldError(reasons, summary | {"published": False})
@@ -95,6 +97,18 @@ def run_night(
         log.info("Publishing")
         target.publish(scored, chosen.timezone)
     return summary | {"published": True}
+
+
+@contextmanager
+def staging_beside(target: Output) -> Iterator[str | None]:
+    """The output's hidden staging folder, which goes afterwards unless another run is using it."""
+    folder = target.staging_folder()
+    try:
+        yield folder
+    finally:
+        if folder and files.is_local(folder):
+            with suppress(OSError):
+                Path(folder).rmdir()
 
 
 def require_rows(rows: DataFrame, table: str, date: Date | None, min_rows: int | None) -> None:
