@@ -36,12 +36,12 @@ def creditcard(data, folder, scorer):
     shared = ["--input", data / "creditcard.parquet", "--model", folder / "model"]
     columns = ["--id", "id", "--label", "label", "--features", CARD_FEATURES, "--scaling", "standard"]
     trained = submit("train", *shared, "--where", "split = 'train'", *columns, *flags)
-    night = submit("score", *shared, "--where", "split = 'test'", "--keep", "label", "--output", folder / "scored")
+    submit("score", *shared, "--where", "split = 'test'", "--keep", "label", "--output", folder / "scored")
     scored = pd.read_parquet(folder / "scored")
     subsets = f", {trained['snn']['subsets']} subsets" if scorer == "snn" else ""
     name = f"creditcard, {scorer}, k = {trained['k']}{subsets}"
     precision = verdict(average_precision_score(scored.label, scored.score), at_least=target)
-    return figures(name, trained, night, f"{len(scored):,} of {TEST_ROWS:,}", precision)
+    return figures(name, trained, f"{len(scored):,} of {TEST_ROWS:,}", precision)
 
 
 def bank(data, folder):
@@ -49,23 +49,21 @@ def bank(data, folder):
     table = data / "bank-additional-full.csv"
     shared = ["--input", table, "--model", folder / "model"]
     trained = submit("train", *shared, "--where", "duration % 3 > 0", "--label", "y", "--exclude", "duration")
-    night = submit("score", *shared, "--output", folder / "scored")
+    submit("score", *shared, "--output", folder / "scored")
     scored = pd.read_parquet(folder / "scored")
     held_out = scored[scored.duration % 3 == 0]
     subscribed = held_out.y == "yes"
     precision = f"{average_precision_score(subscribed, held_out.score):.4g} (chance {subscribed.mean():.3f})"
     name = f"bank, defaults ({trained['scorer']}, k = {trained['k']}, {trained['scaling']})"
-    return figures(name, trained, night, f"{len(scored):,} of {len(pd.read_csv(table, sep=';')):,}", precision)
+    return figures(name, trained, f"{len(scored):,} of {len(pd.read_csv(table, sep=';')):,}", precision)
 
 
-def figures(name, trained, night, rows, precision):
+def figures(name, trained, rows, precision):
     return {
         "run": name,
         "rows out": rows,
         "average precision": precision,
         "fidelity measured by train": f"{trained['search']['fidelity']:.3f}",
-        "train, s": trained["seconds"],
-        "score, s": night["seconds"],
     }
 
 
