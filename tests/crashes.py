@@ -18,9 +18,9 @@ import pytest
 # Forked from a small server that has done the imports, so that each of many processes starts at once.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    ["rarecut.lake", "rarecut.store", "rarecut.spark.score", "rarecut.spark.train", "pytest", "s3fs"]
+    ["rarecut.lake", "rarecut.store", "rarecut.spark.night", "rarecut.spark.train", "pytest", "s3fs"]
 )
-DISK_CHANGES = {"os.rename", "os.mkdir", "os.remove", "os.rmdir"}
+DISK_CHANGES = frozenset({"open", "os.rename", "os.mkdir", "os.remove", "os.rmdir"})
 
 
 class S3Server:
@@ -89,31 +89,31 @@ def _enter(environment):
     os.environ.update(environment)
 
 
-def _die_at(step, folder):
-    changes = itertools.count(1)
+def _die_at(step, folder, changes):
+    counter = itertools.count(1)
 
     def watch(event, arguments):
-        writes = event in DISK_CHANGES or (event == "open" and arguments[2] & os.O_CREAT)
+        writes = event in changes and (event != "open" or arguments[2] & os.O_CREAT)
         # A removal inside a folder names its file relative to that folder.
         if writes and (str(arguments[0]).startswith(folder) or event in ("os.remove", "os.rmdir")):
             exists = event == "os.mkdir" and Path(arguments[0]).exists()
-            if not exists and next(changes) == step:
+            if not exists and next(counter) == step:
                 os.kill(os.getpid(), signal.SIGKILL)
 
     sys.addaudithook(watch)
 
 
-def killed_at(step, place, action, *arguments):
+def killed_at(step, place, action, *arguments, changes=DISK_CHANGES):
     """Run an action in a process, and SIGKILL it at its `step`-th change to `place`: a folder, or an S3Server.
 
     Returns False if the action ended first.
     """
     with pool(1) as process:
         if isinstance(place, S3Server):
-            victim, changes = process.submit(os.getpid).result(), itertools.count(1)
-            place.before_write = lambda _: next(changes) == step and os.kill(victim, signal.SIGKILL)
+            victim, counter = process.submit(os.getpid).result(), itertools.count(1)
+            place.before_write = lambda _: next(counter) == step and os.kill(victim, signal.SIGKILL)
         else:
-            process.submit(_die_at, step, str(place)).result()
+            process.submit(_die_at, step, str(place), changes).result()
         try:
             process.submit(action, *arguments).result()
         except BrokenProcessPool:

@@ -59,6 +59,7 @@ def check_nightly_promises(spark, name, format):
         Output(spark, name, date=DAY_1).publish(scored(spark, 1, amount="2.5D"))
     assert contents(spark, name, *columns) == [(DAY_1, BIG, 2.5, None), *expected]
 
-    Output(spark, name, overwrite=True).publish(scored(spark, 1, version=3))
+    Output(spark, name, overwrite=True).publish(scored(spark, 2, version=2))
+    Output(spark, name).publish(scored(spark, 1, version=3))
     assert contents(spark, name, "id", "model_version") == [(BIG, 3)]
     assert "score_date" not in read_table(spark, name).columns

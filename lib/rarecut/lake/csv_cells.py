@@ -21,7 +21,7 @@ CLOCK = r"[T ]([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,9})?)?"
 ZONE = r" ?(Z|UTC|[+-](0\d|1[0-4])(:?[0-5]\d)?)"
 MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 CURRENCY = r"[$€£¥₹]"
-NUMBERS = {"whole", "long", "padded", "huge", "fraction", "grouped"}
+NUMBERS = {"whole", "long", "padded", "huge", "pointed", "fraction", "grouped"}
 TIMES = {"date", "timestamp_ntz", "timestamp"}
 NOT_A_RECORD = re.compile(r"(grand |sub)?totals?:?|sum:?|#[a-z/0]+[!?]", re.IGNORECASE)
 
@@ -40,6 +40,7 @@ def _forms(decimal: str | None) -> dict[str, str]:
         "padded": r"[+-]?0\d+",
         "long": rf"[+-]?[1-9]\d{{15,18}}({point}0+)?",
         "huge": r"\d+",
+        "pointed": rf"[+-]?\d{{1,15}}{point}0+",
         "fraction": rf"[+-]?((\d+{point}?\d*|{point}\d+)([eE][+-]?\d+)?|(?i:inf|infinity))",
         **grouped,
         "missing": MISSING,
@@ -107,12 +108,11 @@ def _impossible_days(cells: pa.Array) -> list[str]:
 def column_type(tally: Tally, name: str, uri: str) -> str:
     """The Spark type that holds every cell exactly, or an error where text would be a misreading."""
     forms = set(tally.counts) - {"missing"}
-    if not tally.counts:
-        return "double"
     if not forms:
-        return "double" if tally.examples["missing"].lower() == "nan" else "string"
+        return "double"
     if forms <= NUMBERS:
-        if forms & {"fraction", "grouped"}:
+        # 12.0 is a double, unless a double would round the long ids beside it.
+        if forms & {"fraction", "grouped"} or ("pointed" in forms and not forms & {"long", "huge"}):
             return "double"
         return "string" if forms & {"padded", "huge"} else "bigint"
     if forms <= TIMES:
@@ -149,6 +149,6 @@ def _refuse_misreading(tally: Tally, forms: set[str], name: str, uri: str) -> No
     advice = message(stray, f"among {what}. Mend the cell, or delete its row if that is a total, units or a header")
     # Whole numbers beside a few words are often codes, such as seat 12 and seat 12A.
     example = tally.examples[stray]
-    if what == "dates" or "fraction" in forms or example == name or NOT_A_RECORD.fullmatch(example):
+    if what == "dates" or forms & {"pointed", "fraction"} or example == name or NOT_A_RECORD.fullmatch(example):
         raise RarecutError(advice + " If it stands for a gap, add --csv-option nullValue= and the word.")
     warnings.warn(advice + " It is read as text.", RarecutWarning, stacklevel=2)

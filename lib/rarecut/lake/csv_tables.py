@@ -38,7 +38,7 @@ def read_csv(spark: SparkSession, uri: str, parts: Sequence[str], given: Mapping
     # pandas leaves the first column, its index, unnamed.
     if unnamed := [n for n, name in enumerate(names) if n and not name and tallies[f"_c{n}"].counts]:
         raise header_error(uri, f"column {unnamed[0] + 1} has values and no name")
-    as_text = _text_columns(names, options)
+    as_text = _text_columns(names, options) if any(tally.counts for tally in tallies.values()) else names
     columns = []
     for position, name in enumerate(names):
         source = f"_c{position}"

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import dropwhile
+from typing import Any
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, DataFrameWriter, DataFrameWriterV2, SparkSession
+from pyspark.sql import DataFrame, DataFrameWriterV2, SparkSession
 from pyspark.sql import functions as F
 
 from rarecut.errors import RarecutError
@@ -93,15 +94,8 @@ class CatalogTable:
         self.spark.sql(f"DROP TABLE {name}")
 
 
-class IcebergTable(CatalogTable):
-    @classmethod
-    def at(cls, spark: SparkSession, uri: str) -> "IcebergTable":
-        """Iceberg creates and filters tables only through a catalog, so make the parent folder one."""
-        catalog = "rarecut_" + hashlib.sha256(files.parent(uri).encode()).hexdigest()[:12]
-        settings = {".type": "hadoop", ".warehouse": spark_path(files.parent(uri)), ".cache-enabled": "false"}
-        for suffix, value in {**settings, "": "org.apache.iceberg.spark.SparkCatalog"}.items():
-            spark.conf.set(f"spark.sql.catalog.{catalog}{suffix}", value)
-        return cls(spark, f"{catalog}.{quoted(files.base_name(uri))}", "iceberg")
+class AtomicTable(CatalogTable):
+    """Delta and Iceberg, which make each write one commit."""
 
     def replace(self, rows: DataFrame, partition: str | None) -> None:
         self._writer(rows, partition).replace()
@@ -114,12 +108,12 @@ class IcebergTable(CatalogTable):
         self._writer(rows, partition).create()
 
     def _writer(self, rows: DataFrame, partition: str | None) -> DataFrameWriterV2:
-        writer = rows.writeTo(self.name).using("iceberg")
+        writer = rows.writeTo(self.name).using(str(self.format))
         return writer.partitionedBy(column(partition)) if partition else writer
 
 
 @dataclass
-class DeltaTable(CatalogTable):
+class DeltaTable(AtomicTable):
     """In a catalog, or at `uri`."""
 
     uri: str | None = None
@@ -138,31 +132,50 @@ class DeltaTable(CatalogTable):
         return frame
 
     def replace(self, rows: DataFrame, partition: str | None) -> None:
-        writer = self._writer(rows, partition).mode("overwrite")
-        self._save(writer.options(overwriteSchema=True, partitionOverwriteMode="static"))
+        details = {} if self.uri else describe(self.spark, self.name)
+        # Delta 3.3 trips over Spark's own catalog when it replaces a table by name. Other catalogs forbid the path.
+        if self.uri or details.get("Name", "").startswith("spark_catalog."):
+            path = spark_path(self.uri) if self.uri else details["Location"]
+            writer = rows.write.mode("overwrite").options(overwriteSchema=True, partitionOverwriteMode="static")
+            writer.save(path, "delta", partitionBy=partition, **_column_mapping(rows))
+        else:
+            super().replace(rows, partition)
 
     def replace_day(self, rows: DataFrame, day: Day) -> None:
-        self._save(rows.write.mode("overwrite").options(replaceWhere=day.condition, mergeSchema=True))
+        if self.uri:
+            rows.write.save(spark_path(self.uri), "delta", "overwrite", replaceWhere=day.condition, mergeSchema=True)
+        else:
+            super().replace_day(rows, day)
 
     def _create(self, rows: DataFrame, partition: str | None) -> None:
-        self._save(self._writer(rows, partition))
-
-    def _writer(self, rows: DataFrame, partition: str | None) -> DataFrameWriter:
-        writer = rows.write.partitionBy(partition) if partition else rows.write
-        # Delta takes such names only under column mapping, which older readers lack.
-        unusual = any(re.search(r"[ ,;{}()\n\t=]", name) for name in rows.columns)
-        return writer.option("delta.columnMapping.mode", "name") if unusual else writer
-
-    def _save(self, writer: DataFrameWriter) -> None:
         if self.uri:
-            writer.save(spark_path(self.uri), "delta")
+            rows.write.save(spark_path(self.uri), "delta", partitionBy=partition, **_column_mapping(rows))
         else:
-            writer.saveAsTable(self.name, "delta")
+            super()._create(rows, partition)
+
+    def _writer(self, rows: DataFrame, partition: str | None) -> DataFrameWriterV2:
+        writer = super()._writer(rows, partition)
+        for key, value in _column_mapping(rows).items():
+            writer = writer.tableProperty(key, value)
+        return writer
+
+
+def _column_mapping(rows: DataFrame) -> dict[str, Any]:
+    """Delta takes names with spaces and the like only under column mapping, which older readers lack."""
+    unusual = any(re.search(r"[ ,;{}()\n\t=]", name) for name in rows.columns)
+    return {"delta.columnMapping.mode": "name"} if unusual else {}
 
 
 def table_at(spark: SparkSession, uri: str, format: str) -> CatalogTable:
-    return DeltaTable(spark, uri, format, uri) if format == "delta" else IcebergTable.at(spark, uri)
+    if format == "delta":
+        return DeltaTable(spark, uri, format, uri)
+    # Iceberg creates and filters tables only through a catalog, so make the parent folder one.
+    catalog = "rarecut_" + hashlib.sha256(files.parent(uri).encode()).hexdigest()[:12]
+    settings = {".type": "hadoop", ".warehouse": spark_path(files.parent(uri)), ".cache-enabled": "false"}
+    for suffix, value in {**settings, "": "org.apache.iceberg.spark.SparkCatalog"}.items():
+        spark.conf.set(f"spark.sql.catalog.{catalog}{suffix}", value)
+    return AtomicTable(spark, f"{catalog}.{quoted(files.base_name(uri))}", format)
 
 
 def table_named(spark: SparkSession, name: str, format: str | None) -> CatalogTable:
-    return {"delta": DeltaTable, "iceberg": IcebergTable}.get(format or "", CatalogTable)(spark, name, format)
+    return {"delta": DeltaTable, "iceberg": AtomicTable}.get(format or "", CatalogTable)(spark, name, format)

@@ -1,0 +1,51 @@
+"""format_1/ was written by the first release, and every later one must open it. Never write it again.
+
+Its store holds a kNN version, its retune, an SNN version and one for outside scores. Version N scored the Nth of
+February of input.parquet, which is generated data.
+"""
+
+import shutil
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from command_line import succeeds
+from rarecut.store import Store
+
+STORED = Path(__file__).parent / "format_1"
+
+
+def day_of(table, day):
+    rows = pd.read_parquet(table, filters=[("score_date", "=", str(day))])
+    return rows.drop(columns="score_date").dropna(axis="columns", how="all").sort_values("id", ignore_index=True)
+
+
+def test_the_store_opens_with_its_versions_and_its_history():
+    store = Store(STORED / "store")
+    models = [store.load(version) for version in store.versions()]
+    assert [model.scorer_version for model in models] == [1, 1, 3, 4]
+    assert [model.scorer and model.scorer.snn is not None for model in models] == [False, False, True, None]
+    assert models[1].goal.constraints == ("alert_rate <= 0.03",)
+    assert [event.action for event in store.history()][-2:] == ["promote", "roll_back"]
+    assert store.held()
+
+
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
+def test_a_rerun_of_a_stored_day_gives_the_stored_scores(spark, tmp_path, version):
+    day = date(2025, 2, version)
+    output = shutil.copytree(STORED / "scored", tmp_path / "scored")
+    places = f"--input={STORED / 'input.parquet'}", f"--model={STORED / 'store'}", f"--output={output}"
+    explain = ["--explain=2"] if version == 2 else []
+    assert succeeds("score", *places, f"--date={day}", "--keep=kind", *explain).summary["version"] == version
+
+    stored, rescored = day_of(STORED / "scored", day), day_of(output, day)
+    assert 0 < stored.flagged.sum() < len(stored)
+    if explain:
+        was, now = (pd.DataFrame(list(rows.pop("neighbors").dropna().explode())) for rows in (stored, rescored))
+        pd.testing.assert_frame_equal(now, was, rtol=1e-5)
+    # Distances are float32 sums, which another processor may round otherwise.
+    np.testing.assert_allclose(rescored.pop("score"), stored.pop("score"), rtol=1e-5)
+    pd.testing.assert_frame_equal(rescored[stored.columns], stored, check_exact=True)
