@@ -10,7 +10,7 @@ from rarecut.arrays import Floats, Ints, Vectors
 from rarecut.neighbors import MAX_K, Index, LeaveOut
 
 PROBES = 500  # rows at which each estimate is made
-REACH = 0.6  # probing that gives a fidelity of about 0.95
+REACH = 0.6  # probing that is close enough to exact search to rank candidates
 PEAK, PEAK_Z = 0.9, 1.28  # a quantile, and the standard errors that noise alone adds to it
 
 
