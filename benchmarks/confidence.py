@@ -34,6 +34,6 @@ def simulate(constraint, step, trials):
 
 if __name__ == "__main__":
     arguments = parser(__doc__, data=False)
-    arguments.add_argument("--trials", type=int, default=1000)
+    arguments.add_argument("--trials", type=int, default=500)
     trials = arguments.parse_args().trials
     print_table([simulate(limit, step, trials) for limit in ("fpr <= 0.01", "recall >= 0.9") for step in (0, 0.5)])

@@ -27,12 +27,14 @@ class Cells(NamedTuple):
     heaviest: Floats
     sums: Floats
 
-    @classmethod
-    def joined(cls, parts: Iterable["Cells"]) -> "Cells":
-        return cls._make(np.concatenate(fields, axis=-1) for fields in zip(*parts, strict=True))
+    @staticmethod
+    def joined(parts: Iterable["Cells"]) -> "Cells":
+        fields: list[NDArray[Any]] = [np.concatenate(field, axis=-1) for field in zip(*parts, strict=True)]
+        return Cells(*fields)
 
     def take(self, chosen: Bools) -> "Cells":
-        return self._make(field[..., chosen] for field in self)
+        fields: list[NDArray[Any]] = [field[..., chosen] for field in self]
+        return Cells(*fields)
 
 
 class Closeup(NamedTuple):
