@@ -89,6 +89,18 @@ def test_too_few_candidates_widen_the_search():
     np.testing.assert_array_equal(scores, kinds.mean())
 
 
+@pytest.mark.parametrize("rows", [3, 150, 2500])
+@pytest.mark.parametrize("common", [0, 1])
+def test_a_search_that_runs_out_of_rows_ends_at_the_farthest(rows, common):
+    vectors = clouds(13, rows)[0]
+    kinds = (np.arange(rows) % 5 == 0) ^ common
+    index = Index.build(vectors, kinds, np.where(kinds == 0, 0.1, 1.0))
+    found = index.class_distances(vectors[:3], [400]).distances[:, 0, 0]
+    farthest = [squared_distances(vectors[kinds == 0], query).max() for query in vectors[:3]]
+    np.testing.assert_allclose(found**2, farthest, rtol=1e-5)
+    np.testing.assert_array_equal(index.shares(vectors[:3], [10_000], reach=0.5), kinds.sum() / 10_000)
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_calibrated_reach_meets_the_fidelity_on_new_rows(family):
     (vectors, kinds), (sample, rare), (queries, _) = clouds(9, 40_000), clouds(10, 20_000), clouds(11, 4000)

@@ -53,7 +53,8 @@ def rounded_up(distance: int) -> int:
 
 @step
 def _eased(floor: int, crowded: int) -> int:
-    return min(floor, max(floor - DOUBLING, crowded))
+    # The key of an unused or taken lane must stay beyond every bound.
+    return floor if floor >= INFINITE else min(floor, max(floor - DOUBLING, crowded))
 
 
 @step
