@@ -1,6 +1,9 @@
 """How rarecut's loops are compiled."""
 
+import hashlib
 from collections.abc import Callable
+from functools import cache
+from importlib import resources
 from typing import Any
 
 import numba
@@ -10,6 +13,8 @@ def kernel(function: Callable[..., Any], *, inline: bool = False) -> Any:
     """Compile a loop that allocates nothing. It frees the GIL, and counts no references, which threads fight over."""
     options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
     options |= {"forceinline": inline, "no_cpython_wrapper": inline}
+    # numba watches only a kernel's own file, and would keep old code for the steps that it takes from others.
+    function.__qualname__ += "_" + _source_digest(function.__module__.rpartition(".")[0])
     try:
         return numba.njit(cache=not inline, **options)(function)
     except RuntimeError:  # No folder for the cache can be written.
@@ -19,3 +24,9 @@ def kernel(function: Callable[..., Any], *, inline: bool = False) -> Any:
 def step(function: Callable[..., Any]) -> Any:
     """Compile a part of a kernel, which only kernels call."""
     return kernel(function, inline=True)
+
+
+@cache
+def _source_digest(package: str) -> str:
+    sources = sorted(file.read_bytes() for file in resources.files(package).iterdir() if file.name.endswith(".py"))
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:12]
