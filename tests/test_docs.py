@@ -67,6 +67,8 @@ def test_the_examples_run(page, spark, demo, tmp_path, monkeypatch, capsys):
         if language == "console":
             run_console(body, capsys)
         elif language == "python":
+            # The shared JVM cannot follow Python into another working folder.
+            body = body.replace('"demo/', f'"{Path.cwd()}/demo/')
             exec(compile(body, page, "exec"), names)
             if next_language == "output":
                 assert capsys.readouterr().out == shown
