@@ -53,7 +53,7 @@ def dtw_matrix(series: Floats, reference: Floats | None = None, *, window: int |
     try:
         from dtaidistance import dtw
     except ImportError:
-        raise RarecutError("metric='dtw' needs dtaidistance. Install it: pip install 'rarecut[dtw]'") from None
+        raise RarecutError("metric='dtw' needs dtaidistance. Install it: pip install dtaidistance") from None
     stacked = np.array(series if reference is None else np.vstack([series, reference]), np.float64, order="C")
     block = None if reference is None else ((0, len(series)), (len(series), len(stacked)))
     pairs = np.asarray(dtw.distance_matrix(stacked, block=block, window=window, compact=True, use_c=True))

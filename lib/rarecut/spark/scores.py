@@ -49,7 +49,9 @@ def with_scores(
             columns.append(pa.array(kinds).take(pa.array(question.nearest_kinds(answers, snn) - 1, mask=unscored)))
         if neighbors:
             flagged = (scores >= threshold.t) & ~unscored
-            flagged[flagged] = threshold.flag(scores[flagged], batch[ID].filter(pa.array(flagged)).to_pylist(), seed=seed)
+            flagged[flagged] = threshold.flag(
+                scores[flagged], batch[ID].filter(pa.array(flagged)).to_pylist(), seed=seed
+            )
             columns.append(explain(stored, rare, vectors, flagged, neighbors))
         return columns
 
