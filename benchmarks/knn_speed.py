@@ -48,7 +48,8 @@ def compare(workload, target, nlists):
 
     ours, scores = timed(lambda: model.predict_proba(workload.queries)[:, 1], repeats=3)
     theirs, peer_scores = timed(
-        lambda: faiss_peer.label_mean(index, workload.labels, workload.queries, workload.k, nprobe), repeats=2
+        lambda: faiss_peer.label_mean(index, workload.labels, workload.queries, workload.k, nprobe),
+        workload.peer_repeats,
     )
     peer = f"FAISS nlist {index.nlist}, nprobe {nprobe}"
     print_table(

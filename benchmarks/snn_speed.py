@@ -70,7 +70,7 @@ def compare(workload, nlists):
         lambda nprobe: workload.judge(peer(checked, nprobe), exact)[2], index.nlist, nprobe
     )
     ours, scores = timed(lambda: model.predict_proba(workload.queries)[:, 1], repeats=3)
-    theirs, peer_scores = timed(lambda: peer(workload.queries, nprobe), repeats=2)
+    theirs, peer_scores = timed(lambda: peer(workload.queries, nprobe), workload.peer_repeats)
     searches = f"FAISS {index.nlist}/{nprobe} and {name}"
     print_table(
         [

@@ -28,6 +28,11 @@ class Workload:
         rows = len(self.queries)
         return np.arange(rows) if rows < 1.1 * CHECKED_ROWS else np.linspace(0, rows - 1, CHECKED_ROWS).astype(int)
 
+    @property
+    def peer_repeats(self):
+        """A run of half a minute is steady by itself."""
+        return 2 if len(self.queries) < 500_000 else 1
+
     def judge(self, scores, exact):
         """Fidelity and the average precision lost, for the scores of the checked rows, and whether both qualify."""
         fidelity = 1 - misses(scores, exact).mean()
