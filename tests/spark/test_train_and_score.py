@@ -143,3 +143,10 @@ def test_a_failed_training_leaves_no_index_behind(spark, tmp_path):
     with pytest.raises(RarecutError, match="precision"):
         rs.train(spark.createDataFrame(TODAY), k=200, constraints="precision >= 0.99", workspace=tmp_path, **PLAIN)
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_the_row_numbers_that_pandas_saves_are_no_feature(spark, tmp_path):
+    TODAY[TODAY["host"] > 99][[*FEATURES, "label"]].to_parquet(path := tmp_path / "filtered.parquet")
+    frame = spark.read.parquet(str(path))
+    assert len(frame.columns) == 5
+    assert rs.train(frame, label="label", k=3, scorer="knn", scaling="none").summary["features"] == FEATURES

@@ -12,6 +12,8 @@ from rarecut.spark.days import seconds_of
 from rarecut.spark.decisions import identity_text
 from rarecut.spark.space import feature_inputs
 
+PANDAS_INDEX = "__index_level_"  # what pandas calls the row numbers that it saves with a filtered table
+
 
 def as_names(names: str | Iterable[str] | None) -> list[str]:
     """Column names, each once. A lone name stands for itself, not for its letters."""
@@ -24,7 +26,9 @@ def feature_names(frame: DataFrame, roles: Roles, features: Sequence[str], exclu
         raise RarecutError("Both --features and --exclude were given. Name the columns to use, or those to leave out.")
     require_columns(frame, [*features, *exclude])
     others = {roles.id, roles.label, roles.time, roles.group, roles.weight, *exclude}
-    return list(features) or [name for name in frame.columns if name not in others]
+    return list(features) or [
+        name for name in frame.columns if name not in others and not name.startswith(PANDAS_INDEX)
+    ]
 
 
 def with_working_columns(rows: DataFrame, roles: Roles, names: Sequence[str], timezone: str) -> DataFrame:
