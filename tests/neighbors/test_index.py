@@ -83,6 +83,13 @@ def test_a_hashed_score_depends_on_no_row_order_batch_or_thread():
     np.testing.assert_array_equal([index.shares(row[None], [50], reach=0.3)[0, 0] for row in queries[:40]], scores[:40])
 
 
+def test_a_long_reach_comes_close_to_exact_search_at_a_small_k():
+    (vectors, kinds), (queries, _) = clouds(14, 60_000), clouds(15, 1000)
+    index = Index.build(vectors, kinds)
+    exact = index.class_distances(queries, [5]).distances
+    assert (index.class_distances(queries, [5], reach=1.5).distances != exact).mean() < 0.005
+
+
 def test_too_few_candidates_widen_the_search():
     vectors, kinds = clouds(8, 5000)
     scores = Index.build(vectors, kinds).shares(vectors[:20], [5000], reach=0.01)

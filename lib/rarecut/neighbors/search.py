@@ -57,6 +57,12 @@ class Request(NamedTuple):
 
 
 @step
+def _haste(need: int, scale: float) -> float:
+    """How fast later buckets lose their turn. It fades past reach 1, or a longer reach would find nothing new."""
+    return UNIT / (need + 3 * UNIT) * min(scale, 1.0) ** 2 if scale > EXACT_SCALE else 0.0
+
+
+@step
 def _rare_within(hits: Hits, start: int, end: int, bound: int) -> tuple[int, int]:
     """The distance of the farthest rare hit within the bound, or -1; and the weight of them all."""
     farthest, limit, total = np.int32(-1), np.int32(bound), 0
@@ -112,7 +118,7 @@ def gather(
             kind = request.kinds[0 if resuming else turn]
             side = RARE_WALK if kind else COMMON_WALK
             walk, scale = side * WALK_SIZE, request.scales[side, row]
-            haste = UNIT / (need + 3 * UNIT) if scale > EXACT_SCALE else 0.0
+            haste = _haste(need, scale)
             if resuming:
                 bound, rare_weight = _rare_within(hits, common_end, end, bound)
                 restart = rare_weight >= CROWD
