@@ -66,18 +66,22 @@ def compare(workload, nlists):
     def peer(queries, nprobe):
         return score(faiss_peer.kth_distance(index, queries, K, nprobe), search(queries))
 
-    nprobe = faiss_peer.least_nprobe(
-        lambda nprobe: workload.judge(peer(checked, nprobe), exact)[2], index.nlist, nprobe
-    )
+    @cache
+    def judged(nprobe):
+        return workload.judge(peer(checked, nprobe), exact)
+
+    close_enough = faiss_peer.least_nprobe(lambda nprobe: judged(nprobe)[0] >= FIDELITY, index.nlist, nprobe)
+    qualifying = faiss_peer.least_nprobe(lambda nprobe: judged(nprobe)[2], index.nlist, close_enough)
     ours, scores = timed(lambda: model.predict_proba(workload.queries)[:, 1], repeats=3)
-    theirs, peer_scores = timed(lambda: peer(workload.queries, nprobe), workload.peer_repeats)
-    searches = f"FAISS {index.nlist}/{nprobe} and {name}"
-    print_table(
-        [
-            row(workload, "rarecut", building, ours, scores, exact) | {"ratio": verdict(theirs / ours, at_least=3)},
-            row(workload, searches, peer_building / len(indexes), theirs, peer_scores, exact) | {"ratio": "1"},
-        ]
-    )
+    rows = [row(workload, "rarecut", building, ours, scores, exact) | {"rarecut's lead": ""}]
+    # A few rows can decide the average precision. A peer held to the fidelity alone bounds any that qualifies.
+    for nprobe in sorted({close_enough, qualifying}):
+        theirs, scores = timed(lambda nprobe=nprobe: peer(workload.queries, nprobe), workload.peer_repeats)
+        result = row(
+            workload, f"FAISS {index.nlist}/{nprobe} and {name}", peer_building / len(indexes), theirs, scores, exact
+        )
+        rows.append(result | {"rarecut's lead": verdict(theirs / ours, at_least=3)})
+    print_table(rows)
 
 
 if __name__ == "__main__":
