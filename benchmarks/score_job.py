@@ -10,6 +10,7 @@ import pyarrow as pa
 
 import faiss_peer
 import rarecut.spark as rs
+from faiss_peer import label_mean
 from harness import local_spark, parser, print_table, timed, verdict
 from rarecut.commands import main
 from rarecut.sklearn import KNNClassifier
@@ -36,7 +37,7 @@ def faiss_scorer(path, nprobe, labels, vectors_of):
         if not held:
             faiss.omp_set_num_threads(1)
             held["index"] = faiss.read_index(path)
-        return faiss_peer.label_mean(held["index"], labels, vectors_of(batch), 100, nprobe)
+        return label_mean(held["index"], labels, vectors_of(batch), 100, nprobe)
 
     return score
 

@@ -14,6 +14,7 @@ from rarecut.neighbors.lanes import (
     lanes_within,
     least,
     measure_tile,
+    measure_two_tiles,
     write_cell_keys,
 )
 
@@ -42,8 +43,10 @@ def tiled(vectors: Vectors) -> Vectors:
 @step
 def nearest_centre(tiles: Vectors, first: int, count: int, queries: Vectors, row: int, distances: Bits) -> int:
     """Measure `count` tiles of centres into `distances`, and return the position of the first nearest."""
-    for tile in range(count):
-        measure_tile(tiles, first + tile, queries, row, queries.shape[1], distances, tile * LANES)
+    for tile in range(0, count - 1, 2):
+        measure_two_tiles(tiles, first + tile, queries, row, queries.shape[1], distances, tile * LANES)
+    if count % 2:
+        measure_tile(tiles, first + count - 1, queries, row, queries.shape[1], distances, (count - 1) * LANES)
     nearest = least(distances, 0, count)
     at = 0
     while not lanes_within(distances, at, nearest):

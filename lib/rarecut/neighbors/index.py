@@ -1,14 +1,12 @@
 """The hashed index, or one shard of it, and the questions that it answers."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from joblib import effective_n_jobs
 
 from rarecut.arrays import Floats, Ints, Vectors
 from rarecut.neighbors.centres import MAX_CENTRES, Bits, Centres, assign, tiled
@@ -17,6 +15,7 @@ from rarecut.neighbors.layout import Layout, lay_out
 from rarecut.neighbors.leave_out import NO_EXCLUSIONS, NO_MEMBERS, Exclusions, LeaveOut, Members, groups_and_times
 from rarecut.neighbors.partition import NO_CELL, hash_rows, learn_cells, small_classes
 from rarecut.neighbors.search import Request, gather
+from rarecut.neighbors.threads import in_threads
 from rarecut.neighbors.vectors import UNIT, to_units
 from rarecut.neighbors.walk import Scratch, home_buckets
 
@@ -213,7 +212,7 @@ class Index:
         def route(rows: slice) -> None:
             home_buckets(self.cells, self.layout, queries.vectors[rows], np.empty(MAX_CENTRES, np.int32), homes[rows])
 
-        _in_threads(route, len(homes), n_jobs)
+        in_threads(route, len(homes), n_jobs)
         order = np.argsort(
             (homes >> max(len(self.layout.first_tile).bit_length() - 16, 0)).astype(np.uint16), kind="stable"
         )
@@ -222,7 +221,7 @@ class Index:
         def fill(rows: slice) -> None:
             answers[order[rows]] = answer(queries.take(order[rows]))
 
-        _in_threads(fill, len(order), n_jobs)
+        in_threads(fill, len(order), n_jobs)
         return answers
 
 
@@ -240,12 +239,5 @@ def _homes(vectors: Vectors, tiles: Vectors, n_jobs: int) -> Ints:
     def fill(rows: slice) -> None:
         homes[rows] = assign(vectors[rows], tiles)
 
-    _in_threads(fill, len(vectors), n_jobs)
+    in_threads(fill, len(vectors), n_jobs)
     return homes
-
-
-def _in_threads(work: Callable[[slice], None], rows: int, n_jobs: int) -> None:
-    n_jobs = effective_n_jobs(n_jobs)
-    size = min(max(rows // (8 * n_jobs), 256), 16_384)
-    with ThreadPoolExecutor(n_jobs) as threads:
-        list(threads.map(work, [slice(start, start + size) for start in range(0, rows, size)]))

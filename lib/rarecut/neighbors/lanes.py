@@ -89,22 +89,32 @@ def _generated(returns: Any, given: tuple[Any, ...], body: Callable[..., Any]) -
     return returns(*wanted), generate
 
 
-@intrinsic
-def measure_tile(_: Any, tiles: Any, tile: Any, queries: Any, row: Any, width: Any, out: Any, at: Any) -> Any:
-    """Write the squared distances from `queries[row]` to the points of `tiles[tile]` (width, LANES) at `out[at:]`."""
+def _measuring(count: int) -> Any:
+    """An instruction that measures `count` tiles (width, LANES), from `tiles[tile]` on, and writes at `out[at:]` the
+    squared distances of their points from `queries[row]`."""
 
     def body(
         b: Any, emit: Emitter, tiles: Any, tile: Any, queries: Any, row: Any, width: Any, out: Any, at: Any
     ) -> None:
-        total = cgutils.alloca_once_value(b, FLOATS(None))
+        totals = [cgutils.alloca_once_value(b, FLOATS(None)) for _ in range(count)]
         with cgutils.for_range(b, width) as loop:
-            points = emit.load(tiles, b.mul(b.add(b.mul(tile, width), loop.index), LONG(LANES)), FLOATS)
-            query = b.load(b.gep(queries, [b.add(b.mul(row, width), loop.index)]))
-            difference = b.fsub(emit.repeat(query), points)
-            b.store(emit.multiply_add(difference, difference, b.load(total)), total)
-        emit.store(b.bitcast(b.load(total), INTS), out, at)
+            query = emit.repeat(b.load(b.gep(queries, [b.add(b.mul(row, width), loop.index)])))
+            for later, total in enumerate(totals):
+                feature = b.add(b.mul(b.add(tile, LONG(later)), width), loop.index)
+                difference = b.fsub(query, emit.load(tiles, b.mul(feature, LONG(LANES)), FLOATS))
+                b.store(emit.multiply_add(difference, difference, b.load(total)), total)
+        for later, total in enumerate(totals):
+            emit.store(b.bitcast(b.load(total), INTS), out, b.add(at, LONG(later * LANES)))
 
-    return _generated(types.none, (tiles, tile, queries, row, width, out, at), body)
+    @intrinsic
+    def measure(_: Any, tiles: Any, tile: Any, queries: Any, row: Any, width: Any, out: Any, at: Any) -> Any:
+        return _generated(types.none, (tiles, tile, queries, row, width, out, at), body)
+
+    return measure
+
+
+measure_tile = _measuring(1)
+measure_two_tiles = _measuring(2)  # faster for tiles in cache, where a sum only waits for its last term
 
 
 @intrinsic
