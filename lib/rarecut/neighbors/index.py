@@ -1,6 +1,6 @@
 """The hashed index, or one shard of it, and the questions that it answers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -111,14 +111,14 @@ class Index:
         units = to_units(weights, len(vectors))
         homes = np.where(small_classes(np.bincount(kinds))[kinds], NO_CELL, _homes(vectors, tiled(cells), n_jobs))
         buckets, points = hash_rows(vectors, units, kinds, homes, hash, seed)
-        index, slots = cls.of(cells, buckets, max(2, int(kinds.max()) + 1))
+        index, slots = cls.of(cells, [buckets], max(2, int(kinds.max()) + 1))
         if groups is None and times is None:
             return index
         return index.with_members(slots[points], units, *groups_and_times(groups, times, len(vectors)))
 
     @classmethod
-    def of(cls, cells: Vectors, buckets: pa.Table, classes: int) -> tuple["Index", Ints]:
-        """The index of some buckets, and the slot of each of their points."""
+    def of(cls, cells: Vectors, buckets: Iterable[pa.Table], classes: int) -> tuple["Index", Ints]:
+        """The index of some tables of buckets, and the slot of each of their points."""
         layout, slots = lay_out(buckets, classes, *cells.shape)
         return cls(Centres.of(cells), layout), slots
 

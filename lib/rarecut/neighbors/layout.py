@@ -1,6 +1,6 @@
 """Buckets as flat arrays, the way the search kernel reads them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -46,8 +46,18 @@ def flat(lists: pa.ChunkedArray | pa.Array) -> np.ndarray:
     return pc.list_flatten(lists).to_numpy()
 
 
-def lay_out(buckets: pa.Table, classes: int, cells: int, width: int) -> tuple[Layout, Ints]:
-    """Lay out a `BUCKETS` table that is sorted by kind, cell and piece. Also returns the slot of each point."""
+def _without_vectors(tables: Iterable[pa.Table]) -> tuple[pa.Table, list[Vectors]]:
+    # Arrow reads Parquet into buffers far larger than the values, so each table lets go of its vectors before the next.
+    rest, vectors = [], []
+    for table in tables:
+        vectors += [flat(chunk).copy() for chunk in table["vectors"].chunks]
+        rest.append(table.drop_columns("vectors"))
+    return pa.concat_tables(rest), vectors
+
+
+def lay_out(tables: Iterable[pa.Table], classes: int, cells: int, width: int) -> tuple[Layout, Ints]:
+    """Lay out `BUCKETS` tables that are sorted by kind, cell and piece. Also returns the slot of each point."""
+    buckets, vectors_by_chunk = _without_vectors(tables)
     kinds, cell, piece = (buckets[name].to_numpy().astype(np.int64) for name in ("kind", "cell", "piece"))
     place = kinds * (cells + 2) + cell + 1
     first_bucket = np.flatnonzero(np.diff(place, prepend=-1) | np.diff(piece, prepend=-1))
@@ -67,8 +77,8 @@ def lay_out(buckets: pa.Table, classes: int, cells: int, width: int) -> tuple[La
     first_tile = starts(-(-sizes // LANES))
     slots = ranges(first_tile[:-1] * LANES, sizes)
     points, done = empty_tiles(first_tile[-1], width), 0
-    for chunk in buckets["vectors"].chunks:
-        vectors = flat(chunk).reshape(-1, width)
+    while vectors_by_chunk:
+        vectors = vectors_by_chunk.pop(0).reshape(-1, width)
         fill_tiles(points, slots[done : done + len(vectors)], vectors)
         done += len(vectors)
     weights = np.zeros(len(points) * LANES, np.int64)

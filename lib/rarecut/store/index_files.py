@@ -99,12 +99,17 @@ class StoredIndex:
         return _held[purpose][1]
 
     def _load(self, blocks: Sequence[Block], with_members: bool) -> Loaded:
-        tables = [self._read(buckets_name(block)) for block in blocks]
-        index, slots = Index.of(self.cells(), pa.concat_tables(tables), self.classes)
+        points: list[int] = []
+
+        def buckets_of(block: Block) -> pa.Table:
+            table = self._read(buckets_name(block))
+            points.append(len(flat(table["weights"])))
+            return table
+
+        index, slots = Index.of(self.cells(), map(buckets_of, blocks), self.classes)
         if not with_members:
             return Loaded(index)
-        first_points = starts([len(flat(table["weights"])) for table in tables])
-        del tables
+        first_points = starts(points)
         parts = [self._read(members_name(block)) for block in blocks]
         members = pa.concat_tables(parts)
         slots = slots[numbers(members, "point", np.int64) + np.repeat(first_points[:-1], [len(part) for part in parts])]
