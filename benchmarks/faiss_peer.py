@@ -60,7 +60,8 @@ def fastest_knn(workload, exact, suspects, nlists=None):
     """The index, its nprobe and its build time.
 
     Every nlist is tuned on a sample of the `suspects`, the checked rows with a rare row anywhere near. The fastest is
-    then tuned again on all checked rows.
+    then tuned again on all checked rows. FAISS does not share ties, so among many of them no setting qualifies;
+    it then gets its fastest of all, one probe.
     """
     queries, labels, k = workload.queries[workload.checked], workload.labels, workload.k
     sample = suspects[:: len(suspects) // TUNING_ROWS + 1]
@@ -71,12 +72,14 @@ def fastest_knn(workload, exact, suspects, nlists=None):
         def close(nprobe, index=index):
             return 1 - misses(label_mean(index, labels, queries[sample], k, nprobe), exact[sample]).mean() >= FIDELITY
 
-        if nprobe := least_nprobe(close, nlist):
-            some = queries[:: len(queries) // TUNING_ROWS + 1]
-            seconds, _ = timed(lambda index=index, nprobe=nprobe, some=some: label_mean(index, labels, some, k, nprobe))
-            print(f"  FAISS nlist {nlist}, nprobe {nprobe}: {len(some) / seconds:,.0f} rows/s", flush=True)
-            candidates.append((seconds, nlist, nprobe, building, index))
-    _, nlist, nprobe, building, index = min(candidates)
+        least = least_nprobe(close, nlist)
+        nprobe, some = least or 1, queries[:: len(queries) // TUNING_ROWS + 1]
+        seconds, _ = timed(lambda index=index, nprobe=nprobe, some=some: label_mean(index, labels, some, k, nprobe))
+        print(f"  FAISS nlist {nlist}, nprobe {nprobe}: {len(some) / seconds:,.0f} rows/s", flush=True)
+        candidates.append((least is None, seconds, nlist, nprobe, building, index))
+    hopeless, _, nlist, nprobe, building, index = min(candidates)
+    if hopeless:
+        return index, nprobe, building
 
     def qualifies(nprobe):
         return workload.judge(label_mean(index, labels, queries, k, nprobe), exact)[2]
