@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+from sklearn.metrics import pairwise_distances_argmin
 from sklearn.neighbors import KNeighborsClassifier
 
 from brute_force import distance_at_rank, knn_share, squared_distances
 from rarecut import RarecutError
 from rarecut.neighbors import Index, LeaveOut, calibrate, to_vectors
+from rarecut.neighbors.families import place_centres
 from rarecut.neighbors.fidelity import misses
 
 FAMILIES = ["learned", "pstable", "hyperplane"]
@@ -115,6 +117,13 @@ def test_a_calibrated_reach_meets_the_fidelity_on_new_rows(family):
     reach = calibrate(lambda reach: index.shares(sample, [50], reach)[:, 0], rare > 0, 0.9).reach
     exact = KNeighborsClassifier(50).fit(vectors, kinds).predict_proba(queries)[:, 1]
     assert 0 < misses(index.shares(queries, [50], reach)[:, 0], exact).mean() <= 0.1
+
+
+def test_a_few_outliers_do_not_widen_pstable_boxes():
+    random = np.random.default_rng(0)
+    vectors = (random.normal(size=(10_000, 6)) * np.where(np.arange(10_000) % 100, 1, 1000)[:, None]).astype("f4")
+    nearest = pairwise_distances_argmin(vectors, place_centres("pstable", vectors, 64, seed=0))
+    assert np.bincount(nearest).max() < 0.4 * len(vectors)
 
 
 def test_extreme_coordinates_give_finite_distances():

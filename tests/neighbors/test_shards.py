@@ -28,7 +28,9 @@ def reference(request, tmp_path_factory):
     kinds[random.random(ROWS) < 0.005] = 2
     held = LeaveOut(kinds, random.choice([0.3, 1, 2], ROWS), random.integers(0, 50, ROWS), random.random(ROWS), 0.02)
 
-    plan = BlockPlan.of(learn_cells(vectors, ROWS, request.param, 0), vectors, kinds, np.bincount(kinds))
+    hot = request.param == "pstable"
+    sample = vectors[vectors[:, 1] > 25] if hot else vectors
+    plan = BlockPlan.of(learn_cells(sample, ROWS, request.param, 0), vectors, kinds, np.bincount(kinds))
     cells, numbers = plan.place(vectors, kinds)
     columns = {"vector": to_binary(vectors), "kind": kinds, "cell": cells, "weight": held.weights}
     rows = pa.table(columns | {"group": held.groups, "time": held.times, "id": pa.nulls(ROWS, pa.string())})
@@ -37,7 +39,7 @@ def reference(request, tmp_path_factory):
         for n in np.unique(numbers)
     ]
     files = write_cells(folder, plan.cells) | {name: sha for each in written for name, sha in each.files.items()}
-    assert (plan.pieces.max() > 1) == (request.param == "pstable"), "equal steps on skewed values make a hot cell"
+    assert (plan.pieces.max() > 1) == hot, "cells learned from the tail put the bulk in one"
     return StoredIndex(folder, files, tuple(each.block for each in written), 3), vectors, held
 
 

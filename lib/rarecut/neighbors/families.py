@@ -15,6 +15,7 @@ from rarecut.neighbors.centres import assign, tiled
 Family = Callable[[Vectors, int, np.random.Generator], Vectors]
 
 LLOYD_ROUNDS = 8
+BULK = 0.95
 
 
 def learned(sample: Vectors, count: int, random: np.random.Generator) -> Vectors:
@@ -30,13 +31,20 @@ def learned(sample: Vectors, count: int, random: np.random.Generator) -> Vectors
 
 
 def pstable(sample: Vectors, count: int, random: np.random.Generator) -> Vectors:
-    """Gaussian projections cut into equal steps: the middles of the occupied boxes, at most `count` of them."""
+    """Gaussian projections cut into equal steps: the middles of the `count` fullest boxes, which hold the bulk.
+
+    Steps wide enough to give every outlier a box would put the bulk in a few huge ones.
+    """
     middle, directions, projected = _project(sample, count, random)
     offsets = random.random(len(directions))
-    width = max(np.median(np.abs(projected)), np.abs(projected).max() / count, np.finfo(np.float32).tiny)
-    while len(boxes := np.unique(np.floor(projected / width + offsets), axis=0)) > count:
+    width = max(np.median(np.abs(projected)), np.finfo(np.float32).tiny)
+    while True:
+        boxes, sizes = np.unique(np.floor(projected / width + offsets), axis=0, return_counts=True)
+        fullest = np.argsort(-sizes, kind="stable")[:count]
+        if sizes[fullest].sum() >= BULK * len(sample):
+            middles = (boxes[fullest] + 0.5 - offsets) * width
+            return (middle + np.einsum("bp,pd->bd", middles, directions)).astype(np.float32)
         width *= 1.25
-    return (middle + np.einsum("bp,pd->bd", (boxes + 0.5 - offsets) * width, directions)).astype(np.float32)
 
 
 def hyperplane(sample: Vectors, count: int, random: np.random.Generator) -> Vectors:
