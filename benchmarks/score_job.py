@@ -59,10 +59,12 @@ def run(given, folder):
     score("warm-up", small)
     tenth, whole = score("a tenth", small), score("rarecut", large)
     nothing = min(idle("nothing"), idle("nothing again"), key=lambda result: result["seconds"])
-    sharded = score("a tenth, sharded", small, "--plan", "sharded", "--index-memory", "16MB")
-    print_table([tenth, sharded, whole, nothing])
+    shards = ("--plan", "sharded", "--index-memory", "16MB")
+    sharded = [score("a tenth, sharded", small, *shards), score("sharded", large, *shards)]
+    print_table([tenth, whole, nothing, *sharded])
     print("beside doing nothing:", verdict(whole["seconds"] / nothing["seconds"], at_most=8))
-    print("ten times the rows:", verdict(whole["seconds"] / tenth["seconds"], at_most=11), flush=True)
+    print("ten times the rows:", verdict(whole["seconds"] / tenth["seconds"], at_most=11))
+    print("and sharded:", verdict(sharded[1]["seconds"] / sharded[0]["seconds"], at_most=11), flush=True)
     if given.without_faiss:
         return
 

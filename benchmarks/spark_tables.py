@@ -64,11 +64,18 @@ def peak_memory():
         watcher.join()
 
 
+def shuffled_bytes(spark):
+    """Written by this local session so far. With the web UI off, only the JVM knows."""
+    return spark.sparkContext._jsc.sc().statusStore().executorSummary("driver").totalShuffleWrite()
+
+
 def measured(spark, name, job):
-    """A job's seconds, its number of Spark jobs, and its peak memory."""
+    """A job's seconds, its number of Spark jobs, what it shuffled, and its peak memory."""
     spark.sparkContext.setJobGroup(name, name)
+    before = shuffled_bytes(spark)
     with peak_memory() as peaks:
         seconds, _ = timed(job)
     jobs = len(spark.sparkContext.statusTracker().getJobIdsForGroup(name))
     memory = {f"{process} MiB": peak for process, peak in peaks.items()}
-    return {"job": name, "seconds": round(seconds, 1), "Spark jobs": jobs, **memory}
+    shuffled = round((shuffled_bytes(spark) - before) / 1e6)
+    return {"job": name, "seconds": round(seconds, 1), "Spark jobs": jobs, "shuffle MB": shuffled, **memory}
