@@ -39,3 +39,16 @@ def test_what_is_missing_or_past_a_limit_is_named_at_once(tmp_path, missing, fla
     assert (ran.returncode, ran.stdout, len(ran.stderr.splitlines())) == (2, "", 1)
     assert message in ran.stderr
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["score", "--output", "./out", "--explain", "101"], "from 0 to 100."),
+        (["evaluate", "--label", "fraud", "--top", "100001"], "from 1 to 100,000."),
+    ],
+)
+def test_the_limits_of_later_commands_are_named_at_once(lake, flags, message):
+    ran = rarecut_without([], [*flags, "--input", "a.csv", "--model", "model"], lake)
+    assert ran.returncode == 2
+    assert message in ran.stderr

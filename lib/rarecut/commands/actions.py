@@ -17,10 +17,11 @@ from rarecut.lake.names import is_path
 from rarecut.neighbors.vectors import check_k, check_width
 from rarecut.spark.days import time_zone, today
 from rarecut.spark.decisions import check_max_alerts
-from rarecut.spark.evaluate import evaluate
+from rarecut.spark.evaluate import check_top, evaluate
 from rarecut.spark.night import run_night
 from rarecut.spark.plans import INDEX_MEMORY, check_plan
 from rarecut.spark.retune import retune
+from rarecut.spark.score import check_explain
 from rarecut.spark.session_settings import setting
 from rarecut.spark.subsets import check_subsets
 from rarecut.spark.train import train
@@ -57,6 +58,7 @@ def run_score(settings: flags.Score) -> Summary:
     check_plan(settings.plan or "auto", settings.index_memory or INDEX_MEMORY)
     check_max_alerts(settings.max_alerts or 0)
     model = Store(settings.model).load(settings.version, check_index=False)
+    check_explain(settings.explain or 0, model)
     options = settings.model_dump(exclude_none=True, exclude={*flags.Common.model_fields, "spark_conf"})
     if settings.date == "yesterday":
         options["date"] = today(model.timezone) - timedelta(days=1)
@@ -85,6 +87,7 @@ def run_retune(settings: flags.Retune) -> Summary:
 
 
 def run_evaluate(settings: flags.Evaluate) -> Summary:
+    check_top(settings.top or 1)
     stored = Store(settings.model).load(check_index=False).timezone if settings.model else None
     time_zone(settings.timezone or "UTC")
     check_report(settings.report)

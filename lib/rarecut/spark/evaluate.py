@@ -66,6 +66,11 @@ class Evaluation:
         return summary_html("Evaluation", self.summary)
 
 
+def check_top(top: int) -> None:
+    if not (isinstance(top, Integral) and 1 <= top <= MAX_TOP):
+        raise RarecutError(f"--top is {top!r}. Give a whole number from 1 to {MAX_TOP:,}.")
+
+
 def evaluate(
     scored: DataFrame,
     *,
@@ -91,8 +96,7 @@ def evaluate(
     without a score or a label are counted and left out; unlabelled ones still count as alerts and take top places.
     The table is read several times, so write a lazily scored one out first.
     """
-    if not (isinstance(top, Integral) and 1 <= top <= MAX_TOP):
-        raise RarecutError(f"--top is {top!r}. Give a whole number from 1 to {MAX_TOP:,}.")
+    check_top(top)
     score = number_column(scored, prefix + "score")
     used = _model_of(scored, model, prefix)
     timezone = timezone or (used.timezone if used else "UTC")

@@ -49,7 +49,7 @@ def score(
     trained = as_trained(model, version)
     model, day = trained.model, None if date is None else parse_day(date)
     check_plan(plan, index_memory)
-    _check_explain(explain, model)
+    check_explain(explain, model)
     if max_alerts is not None:
         check_max_alerts(max_alerts)
     rows = rows_of_day(frame, model, day)
@@ -120,7 +120,7 @@ def _kept_names(rows: DataFrame, model: Model, keep: list[str], prefix: str) -> 
     return names
 
 
-def _check_explain(explain: int, model: Model) -> None:
+def check_explain(explain: int, model: Model) -> None:
     if not (isinstance(explain, Integral) and 0 <= explain <= MAX_EXPLAIN):
         raise RarecutError(f"--explain is {explain!r}. Give a whole number from 0 to {MAX_EXPLAIN}.")
     if explain and model.scorer is None:
