@@ -22,6 +22,14 @@ def test_a_rerun_keeps_the_version_that_first_scored_the_day(lake):
     assert succeeds(*SCORE, "--date", "2025-01-09", "--version", "2").summary["version"] == 2
 
 
+def test_explain_goes_by_the_version_that_scores_the_day(lake):
+    succeeds("tune", "--config", "cards.toml", "--score", "amount", "--promote")
+    assert succeeds(*SCORE, "--date", "2025-01-09", "--explain", "1").summary["version"] == 1
+    ran = rarecut(*SCORE, "--date", "2025-01-10", "--explain", "1", "--allow-in-sample")
+    assert ran.status == 2
+    assert "only cuts an outside score" in ran.summary["error"]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

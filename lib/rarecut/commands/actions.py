@@ -57,8 +57,8 @@ def run_train(settings: flags.Train) -> Summary:
 def run_score(settings: flags.Score) -> Summary:
     check_plan(settings.plan or "auto", settings.index_memory or INDEX_MEMORY)
     check_max_alerts(settings.max_alerts or 0)
+    check_explain(settings.explain or 0)
     model = Store(settings.model).load(settings.version, check_index=False)
-    check_explain(settings.explain or 0, model)
     options = settings.model_dump(exclude_none=True, exclude={*flags.Common.model_fields, "spark_conf"})
     if settings.date == "yesterday":
         options["date"] = today(model.timezone) - timedelta(days=1)

@@ -49,7 +49,9 @@ def score(
     trained = as_trained(model, version)
     model, day = trained.model, None if date is None else parse_day(date)
     check_plan(plan, index_memory)
-    check_explain(explain, model)
+    check_explain(explain)
+    if explain and model.scorer is None:
+        raise RarecutError("--explain needs reference rows, but this model only cuts an outside score. Leave it out.")
     if max_alerts is not None:
         check_max_alerts(max_alerts)
     rows = rows_of_day(frame, model, day)
@@ -120,8 +122,6 @@ def _kept_names(rows: DataFrame, model: Model, keep: list[str], prefix: str) -> 
     return names
 
 
-def check_explain(explain: int, model: Model) -> None:
+def check_explain(explain: int) -> None:
     if not (isinstance(explain, Integral) and 0 <= explain <= MAX_EXPLAIN):
         raise RarecutError(f"--explain is {explain!r}. Give a whole number from 0 to {MAX_EXPLAIN}.")
-    if explain and model.scorer is None:
-        raise RarecutError("--explain needs reference rows, but this model only cuts an outside score. Leave it out.")
