@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 import workloads
 from harness import local_spark, parser, print_table, timed, verdict
 from rarecut.sklearn import KNNClassifier
-from rarecut.spark.tune import tune
+from rarecut.spark.jobs.tune import tune
 
 JVM_HEAP = "512m"  # for driver and executors together; 100 million scores alone take 800 MB
 ROWS_PER_FILE = 12_500_000

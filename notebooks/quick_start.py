@@ -10,7 +10,7 @@
 
 import rarecut.spark as rs
 from rarecut.commands.notebook import Notebook
-from rarecut.spark.days import day_of
+from rarecut.spark.inputs.days import day_of
 
 notebook = Notebook(
     globals(), table="", rows="30000", id="id", time="time", group="card", label="fraud", first_scored="2025-02-10"

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from rarecut.features import Rows, input_name
+from rarecut.features import LabelledSample, input_name
 
 
 def batch_of(columns):
@@ -19,4 +19,4 @@ def rows_of(columns, kinds, **given):
         "groups": np.zeros(count, dtype=np.int64),
         "times": np.full(count, np.nan),
     }
-    return Rows(batch_of(columns), np.asarray(kinds, dtype=np.int64), **usual | given)
+    return LabelledSample(batch_of(columns), np.asarray(kinds, dtype=np.int64), **usual | given)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from rarecut.snn.distances import class_distances
-from rarecut.snn.losses import Rows
+from rarecut.snn.losses import LabelledDistances
 
 
 def blobs(counts, gap=2.5, seed=0):
@@ -17,4 +17,6 @@ def blobs(counts, gap=2.5, seed=0):
 def blob_rows(counts, ranks=(3,), gap=2.5, seed=0, class_weights=None):
     points, kinds = blobs(counts, gap, seed)
     weights = np.ones(len(kinds)) if class_weights is None else np.array(class_weights, dtype=float)[kinds]
-    return Rows(*class_distances(cdist(points, points), kinds, ranks, leave_out_diagonal=True), kinds, weights)
+    return LabelledDistances(
+        *class_distances(cdist(points, points), kinds, ranks, leave_out_diagonal=True), kinds, weights
+    )

@@ -4,12 +4,13 @@ import numpy as np
 import pyarrow as pa
 
 from rarecut import tune_threshold
-from rarecut.features import Rows, fit_features
+from rarecut.features import LabelledSample, fit_features
+from rarecut.filesystem import files
 from rarecut.lake import swap
 from rarecut.model.roles import LabelRules, Roles
 from rarecut.model.scorer import Scorer
 from rarecut.model.version import Model
-from rarecut.store import Store, files
+from rarecut.store import Store
 from rarecut.thresholds import Goal
 
 INDEX = pa.table({"x": [1.0, 2.0, 3.0]})
@@ -19,7 +20,7 @@ def small_model(folder=None, seed=0):
     """With an index file in `folder`, or else a model of outside scores."""
     values, labels = np.arange(200.0), np.arange(200) // 100
     scorer = folder and Scorer(
-        space=fit_features(Rows.of_matrix(values[:, None], labels, np.ones(200)), ["x"], scaling="none"),
+        space=fit_features(LabelledSample.of_matrix(values[:, None], labels, np.ones(200)), ["x"], scaling="none"),
         k=1,
         kinds=("1",),
         hash="learned",

@@ -5,12 +5,14 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "lib" / "rarecut"
 ORDER = [
+    "filesystem",
     "thresholds",
     "neighbors",
     "snn",
     "features",
     "model",
     "store",
+    "runtime",
     "sklearn",
     "lake",
     "spark",

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from command_line import succeeds
-from rarecut.commands.transactions import transactions
+from rarecut.datasets import transactions
 
 
 @pytest.fixture(scope="session")

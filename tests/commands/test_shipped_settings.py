@@ -13,7 +13,7 @@ import rarecut.spark as rs
 from rarecut.commands.flags import COMMANDS, Common, Reading
 from rarecut.commands.parser import keyed_fields, spelled
 from rarecut.commands.settings import read_settings
-from rarecut.spark.night import run_night
+from rarecut.spark.jobs.night import run_night
 
 ROOT = Path(__file__).parents[2]
 BUNDLE = yaml.safe_load((ROOT / "conf/databricks.yml").read_text())

@@ -11,8 +11,8 @@ from sklearn.preprocessing import StandardScaler, normalize
 from feature_rows import batch_of, rows_of
 from rarecut import RarecutError
 from rarecut.features import STATUSES, FeatureSpace, fit_features
+from rarecut.features.leak_checks import leak_warnings
 from rarecut.features.precision import average_precision
-from rarecut.features.suspects import suspect_columns
 
 
 @pytest.fixture
@@ -163,7 +163,7 @@ def test_ids_and_leaks_are_named_and_honest_columns_are_not(rng):
         "shop": rng.integers(1, 900, 2000),
     }
     rows = rows_of(columns.values(), rare)
-    found = [text.split(":")[0] for text in suspect_columns(fit_features(rows, list(columns), scaling="none"), rows)]
+    found = [text.split(":")[0] for text in leak_warnings(fit_features(rows, list(columns), scaling="none"), rows)]
     ids = [f"{name!r} looks like an id" for name in ("row", "orderId", "token")]
     assert found == ids + [f"{name!r} gives the label away" for name in ("refund", "outcome", "trust")]
 

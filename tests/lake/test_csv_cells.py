@@ -2,11 +2,11 @@ import pyarrow as pa
 import pytest
 
 from rarecut import RarecutError
-from rarecut.lake.csv_cells import Tally, column_type
+from rarecut.lake.csv_cells import CellForms, column_type
 
 
 def type_of(cells, decimal=None):
-    tally = Tally()
+    tally = CellForms()
     for cell in cells:
         tally.add(pa.array([cell], pa.string()), decimal)
     return column_type(tally, "amount", "table.csv")

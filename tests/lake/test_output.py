@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from rarecut import RarecutError, RarecutWarning
+from rarecut.filesystem import files
 from rarecut.lake import Output
-from rarecut.store import files
 from scored_days import DAY_1, DAY_2, DAY_3, check_nightly_promises, contents, failing, scored
 
 

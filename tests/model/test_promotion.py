@@ -4,7 +4,7 @@ import pytest
 from rarecut import ScoreHistogram, tune_threshold
 from rarecut.model.promotion import FOLDS, comparison_edges, has_enough_labels, judge
 from rarecut.thresholds import Goal
-from rarecut.thresholds.rows import Closeup, Rows
+from rarecut.thresholds.rows import Closeup, ScoredArrays
 from rarecut.thresholds.tuning import solve
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarecut.RarecutWarning", "error::RuntimeWarning")
@@ -17,7 +17,7 @@ def sample(seed, rows=5000, shift=0.0, separation=2.0):
 
 
 def verdict(scores, labels, goal, current):
-    rows = Rows.checked(scores, labels, days=np.full(len(scores), "2025-01-01"))
+    rows = ScoredArrays.checked(scores, labels, days=np.full(len(scores), "2025-01-01"))
     candidate, histogram = solve(ScoreHistogram.from_rows(rows), goal, rows.closer)
     everything = Closeup([(-np.inf, np.inf)], comparison_edges(histogram, candidate, current))
     folds = [rows.take(np.arange(fold, len(scores), FOLDS)).closer(everything) for fold in range(FOLDS)]

@@ -7,14 +7,14 @@ import pyarrow as pa
 import pytest
 
 from rarecut.batching import from_binary, to_binary
-from rarecut.model.scoring import Question
 from rarecut.neighbors import Index, LeaveOut
 from rarecut.neighbors.blocks import BlockPlan, pack_shards
 from rarecut.neighbors.index import Queries
 from rarecut.neighbors.partition import learn_cells
 from rarecut.neighbors.sharding import pack_queries
+from rarecut.runtime.neighbor_search import Question
+from rarecut.runtime.shards import ShardSteps
 from rarecut.store.index_files import StoredIndex, write_block, write_cells
-from rarecut.store.shard_steps import ShardSteps
 
 ROWS = 60_000
 

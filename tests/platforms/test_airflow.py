@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from command_line import ROOT, outside
-from rarecut.commands.transactions import transactions
+from rarecut.datasets import transactions
 
 pytestmark = pytest.mark.platform
 ENVIRONMENT = ROOT / ".venv-airflow"

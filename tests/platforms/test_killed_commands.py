@@ -8,8 +8,9 @@ import pytest
 
 from crashes import killed_at, pool
 from lake_jobs import run_remotely
+from rarecut.filesystem import files
 from rarecut.lake import swap
-from rarecut.store import Store, files
+from rarecut.store import Store
 
 pytestmark = pytest.mark.platform
 

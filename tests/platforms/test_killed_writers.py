@@ -5,8 +5,9 @@ import itertools
 import pytest
 
 from crashes import killed_at, pool, running_s3
+from rarecut.filesystem import files
 from rarecut.lake import swap
-from rarecut.store import Store, files
+from rarecut.store import Store
 from stored_models import prune, replace_files, train_into
 
 pytestmark = pytest.mark.platform

@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 
 from command_line import ROOT, outside
-from rarecut.commands.transactions import transactions
+from rarecut.datasets import transactions
 
 pytestmark = pytest.mark.platform
 SUBMIT = ["spark-submit", "--master", "local[2]", "--conf", "spark.ui.enabled=false"]

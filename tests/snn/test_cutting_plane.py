@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from rarecut.snn import SNNWeights
 from rarecut.snn.cutting_plane import cutting_plane
 from rarecut.snn.labellings import bisect_counts, bound_counts
-from rarecut.snn.losses import Rows, make_loss
+from rarecut.snn.losses import LabelledDistances, make_loss
 from rarecut.thresholds import parse_measure
 from snn_rows import blob_rows
 
@@ -58,7 +58,7 @@ def small_problem(name, kinds, ranks, common, seed):
     classes = kinds.max() + 1
     # Halves give ties and zeros. The other classes are further, on the whole.
     distances = rng.integers(0, 5, (len(kinds), classes, len(ranks))) / 2 + (1 - np.eye(classes)[kinds])[:, :, None]
-    rows = Rows(distances, np.zeros(distances.shape[:2]), kinds, np.where(kinds >= common, 1.0, 3.0))
+    rows = LabelledDistances(distances, np.zeros(distances.shape[:2]), kinds, np.where(kinds >= common, 1.0, 3.0))
     loss = make_loss(name, rows, SNNWeights.equal(classes, ranks, common=common))
     return loss, *every_constraint(name, rows, common)
 

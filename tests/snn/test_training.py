@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rarecut.snn import SNNWeights
-from rarecut.snn.losses import Rows
+from rarecut.snn.losses import LabelledDistances
 from rarecut.snn.training import SOLVERS, Training, average_weights, fit_weights
 from sklearn import metrics
 from snn_rows import blob_rows
@@ -89,7 +89,9 @@ def test_the_unit_of_distance_changes_no_score():
 def test_a_class_of_weight_three_equals_its_rows_repeated(loss):
     weighted = blob_rows([200, 30], gap=3, class_weights=[3, 1])
     repeats = np.repeat(np.arange(230), weighted.weights.astype(int))
-    repeated = Rows(weighted.distances[repeats], weighted.at_zero[repeats], weighted.kinds[repeats], np.ones(630))
+    repeated = LabelledDistances(
+        weighted.distances[repeats], weighted.at_zero[repeats], weighted.kinds[repeats], np.ones(630)
+    )
     one, other = (fit_weights(rows, (3,), loss=loss, solver="cutting_plane") for rows in (weighted, repeated))
     np.testing.assert_allclose(one.weights.matrix, other.weights.matrix, rtol=0.02)
 

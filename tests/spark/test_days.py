@@ -5,7 +5,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from rarecut import RarecutError
-from rarecut.spark.days import day_of, parse_day, seconds_of
+from rarecut.spark.inputs.days import day_of, parse_day, seconds_of
 
 ZONE = "America/New_York"
 

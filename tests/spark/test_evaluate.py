@@ -7,7 +7,8 @@ from pyspark.sql import functions as F
 from sklearn.metrics import average_precision_score, confusion_matrix, roc_auc_score
 
 from rarecut import RarecutError
-from rarecut.spark import evaluate, ranking
+from rarecut.spark import evaluate
+from rarecut.spark.metrics import ranking
 
 
 @pytest.fixture(scope="module")

@@ -5,10 +5,10 @@ from pyspark.sql import functions as F
 
 from rarecut import RarecutError, RarecutWarning
 from rarecut.model.roles import Roles
-from rarecut.spark.columns import KIND
-from rarecut.spark.days import today
-from rarecut.spark.kinds import UNREADABLE, label_kind
-from rarecut.spark.labels import label_settings, with_labels
+from rarecut.spark.inputs.columns import KIND
+from rarecut.spark.inputs.days import today
+from rarecut.spark.inputs.kinds import UNREADABLE, label_kind
+from rarecut.spark.inputs.labels import label_settings, with_labels
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 from rarecut import RarecutError, tune_threshold
 from rarecut.model.roles import LabelRules, Roles
 from rarecut.model.version import Model
-from rarecut.spark.retune import retune
+from rarecut.spark.jobs.retune import retune
 from rarecut.store import Store
 from rarecut.thresholds import Goal, Threshold
 

@@ -9,10 +9,10 @@ from pyspark.sql.types import StructType
 
 from rarecut import RarecutError
 from rarecut.features import STATUSES, FeatureSpace
-from rarecut.spark import sample
 from rarecut.spark.batches import collect_table
-from rarecut.spark.columns import GROUP, KEY, KIND, TIME, WEIGHT
-from rarecut.spark.space import feature_inputs, fit_space
+from rarecut.spark.inputs import sample
+from rarecut.spark.inputs.columns import GROUP, KEY, KIND, TIME, WEIGHT
+from rarecut.spark.inputs.features import feature_inputs, fit_space
 
 FIXED = {"scorer": "knn", "k": 3, "scaling": "standard", "metric": "euclidean", "seed": 0, "window": 0.0}
 TYPES = {

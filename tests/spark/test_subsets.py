@@ -8,8 +8,8 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix, f1_score,
 from rarecut import RarecutError
 from rarecut.snn import subsets
 from rarecut.snn.training import fit_weights
-from rarecut.spark.columns import KEY, KIND, WEIGHT
-from rarecut.spark.subsets import check_subsets, train_weights
+from rarecut.spark.inputs.columns import KEY, KIND, WEIGHT
+from rarecut.spark.search.subsets import check_subsets, train_weights
 from rarecut.thresholds import Goal
 from snn_rows import blob_rows
 

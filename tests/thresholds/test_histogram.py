@@ -7,7 +7,7 @@ from sklearn.metrics import precision_recall_curve
 from rarecut import RarecutError, ScoreHistogram, best_threshold, tune_threshold
 from rarecut.thresholds import Goal
 from rarecut.thresholds.arithmetic import LAST_BIN
-from rarecut.thresholds.rows import Rows, bin_numbers
+from rarecut.thresholds.rows import ScoredArrays, bin_numbers
 from rarecut.thresholds.tuning import solve
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarecut.RarecutWarning", "error::RuntimeWarning")
@@ -42,7 +42,7 @@ def test_any_range_of_scores_is_tuned_exactly_in_a_few_passes(shape):
     z, labels = signal(150_000)
     scores = SHAPES[shape](z)
     t, f1 = best_f1(scores, labels)
-    rows, closeups = Rows.checked(scores, labels), []
+    rows, closeups = ScoredArrays.checked(scores, labels), []
     histogram = ScoreHistogram.from_rows(rows)
     cut, _ = solve(histogram, Goal(), lambda closeup: closeups.append(closeup) or rows.closer(closeup))
     assert (cut.t, cut.p, cut.gap, cut.value) == (t, 1, 0, pytest.approx(f1, abs=1e-14))
@@ -149,6 +149,6 @@ def test_bad_arrays_are_refused(arguments, message):
 
 def test_rows_that_change_between_passes_are_refused():
     z, labels = signal(1000)
-    first, second = Rows.checked(0.5 + 1e-9 * z, labels), Rows.checked(z, labels)
+    first, second = ScoredArrays.checked(0.5 + 1e-9 * z, labels), ScoredArrays.checked(z, labels)
     with pytest.raises(RarecutError, match="changing or random"):
         solve(ScoreHistogram.from_rows(first), Goal(), second.closer)

@@ -12,21 +12,22 @@ from pyspark.sql import DataFrame
 from rarecut.commands import flags
 from rarecut.commands.session import spark_session
 from rarecut.errors import RarecutError, RarecutWarning
+from rarecut.filesystem import files
 from rarecut.lake import read_table
 from rarecut.lake.names import is_path
 from rarecut.neighbors.vectors import check_k, check_width
-from rarecut.spark.days import time_zone, today
-from rarecut.spark.decisions import check_max_alerts
-from rarecut.spark.evaluate import check_top, evaluate
-from rarecut.spark.night import run_night
-from rarecut.spark.plans import INDEX_MEMORY, check_plan
-from rarecut.spark.retune import retune
-from rarecut.spark.score import check_explain
+from rarecut.runtime.plans import INDEX_MEMORY, check_plan
+from rarecut.spark.inputs.days import time_zone, today
+from rarecut.spark.jobs.decisions import check_max_alerts
+from rarecut.spark.jobs.evaluate import check_top, evaluate
+from rarecut.spark.jobs.night import run_night
+from rarecut.spark.jobs.retune import retune
+from rarecut.spark.jobs.score import check_explain
+from rarecut.spark.jobs.train import train
+from rarecut.spark.jobs.tune import tune
+from rarecut.spark.search.subsets import check_subsets
 from rarecut.spark.session_settings import setting
-from rarecut.spark.subsets import check_subsets
-from rarecut.spark.train import train
-from rarecut.spark.tune import tune
-from rarecut.store import Store, files
+from rarecut.store import Store
 from rarecut.thresholds import Goal
 
 Summary = dict[str, Any]

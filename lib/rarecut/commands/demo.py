@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 from rarecut.commands import flags
 from rarecut.commands.actions import run_evaluate, run_score, run_train
 from rarecut.commands.session import spark_session
-from rarecut.commands.transactions import transactions
+from rarecut.datasets import transactions
 from rarecut.errors import RarecutError
-from rarecut.store import files
+from rarecut.filesystem import files
 
 NAMES = ("transactions.parquet", "model", "scored", "report.html")
 MARK = {b"made_by": b"rarecut demo"}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rarecut.commands.session import new_session, require_pyspark
-from rarecut.commands.transactions import transactions
+from rarecut.datasets import transactions
 from rarecut.errors import RarecutError
 
 if TYPE_CHECKING:

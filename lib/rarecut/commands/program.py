@@ -62,9 +62,9 @@ def announce(summary: dict[str, Any], outlets: Common) -> int:
 def for_people(summary: dict[str, Any], verbose: bool) -> str:
     lines = [f"Warning: {warning}" for warning in summary["warnings"]]
     if summary["status"] == 0:
-        from rarecut.commands.wording import WORDINGS
+        from rarecut.commands.messages import MESSAGES
 
-        return "\n".join([*WORDINGS[summary["command"]](summary), *lines])
+        return "\n".join([*MESSAGES[summary["command"]](summary), *lines])
     if "traceback" in summary:
         lines.append(summary["traceback"] if verbose else "rarecut failed; --verbose or --summary gives the traceback.")
     return "\n".join([*lines, f"Error: {summary['error']}"])
@@ -78,7 +78,7 @@ def as_json(summary: dict[str, Any]) -> str:
 
 def write_summary(uri: str | None, summary: dict[str, Any]) -> None:
     if uri:
-        from rarecut.store.files import write_bytes
+        from rarecut.filesystem.files import write_bytes
 
         try:
             write_bytes(uri, as_json(summary).encode() + b"\n")

@@ -62,7 +62,7 @@ def validated(name: str, values: dict[str, Any], flags: dict[str, Any]) -> Commo
 
 
 def read_toml(uri: str) -> dict[str, Any]:
-    from rarecut.store.files import read_bytes
+    from rarecut.filesystem.files import read_bytes
 
     try:
         return tomllib.loads(read_bytes(uri).decode("utf-8-sig"))

@@ -2,7 +2,9 @@
 
 from rarecut.features.fitting import SCALINGS, fit_features
 from rarecut.features.inputs import STATUSES, input_name
-from rarecut.features.rows import Rows
+from rarecut.features.rows import LabelledSample
 from rarecut.features.space import Encoded, FeatureSpace
 
-__all__ = ["SCALINGS", "STATUSES", "Encoded", "FeatureSpace", "Rows", "fit_features", "input_name"]
+Rows = LabelledSample  # its released name
+
+__all__ = ["SCALINGS", "STATUSES", "Encoded", "FeatureSpace", "LabelledSample", "fit_features", "input_name"]

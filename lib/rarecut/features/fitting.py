@@ -9,7 +9,7 @@ from rarecut.arrays import Floats, Ints
 from rarecut.errors import RarecutError, suggestion
 from rarecut.features.categories import Categories, Folds
 from rarecut.features.inputs import Input, category_codes, input_name, input_type
-from rarecut.features.rows import Rows
+from rarecut.features.rows import LabelledSample
 from rarecut.features.space import Axis, FeatureSpace, read_signals
 from rarecut.neighbors import MAX_FEATURES
 
@@ -18,7 +18,7 @@ MAX_CATEGORIES = 50_000  # over all text columns, which keeps a stored space to 
 
 
 def fit_features(
-    rows: Rows, names: Sequence[str], *, scaling: str, metric: str = "euclidean", seed: int = 0
+    rows: LabelledSample, names: Sequence[str], *, scaling: str, metric: str = "euclidean", seed: int = 0
 ) -> FeatureSpace:
     """Fit the encodings and the scaling. `names` are the user's names for the columns of `rows.table`."""
     if scaling not in SCALINGS:
@@ -51,7 +51,7 @@ def require_few_features(count: int) -> None:
         )
 
 
-def fit_inputs(rows: Rows, names: Sequence[str], folds: Ints) -> tuple[Input, ...]:
+def fit_inputs(rows: LabelledSample, names: Sequence[str], folds: Ints) -> tuple[Input, ...]:
     columns = [rows.table[input_name(position)] for position in range(len(names))]
     types = [input_type(values.type) for values in columns]
     inputs = []

@@ -13,7 +13,7 @@ from scipy.special import expit
 from rarecut.arrays import Bools, Floats, Ints
 from rarecut.features.additive import design_effect, fit_curves, interpolation
 from rarecut.features.relevance import inclusion, learn_factors
-from rarecut.features.rows import Rows
+from rarecut.features.rows import LabelledSample
 from rarecut.features.space import Axis
 from rarecut.neighbors import MAX_FEATURES
 
@@ -49,7 +49,7 @@ class Offer(NamedTuple):
     start: float
 
 
-def learned_axes(columns: list[list[Floats]], rows: Rows, periods: Ints | None, seed: int) -> list[Axis]:
+def learned_axes(columns: list[list[Floats]], rows: LabelledSample, periods: Ints | None, seed: int) -> list[Axis]:
     """The most important axis comes first. No row vouches for another of its group or its period."""
     rng = np.random.default_rng(seed)
     drawn, weights = _working_sample(rows, min(MOST_ROWS, MOST_CELLS // sum(map(len, columns))), rng)
@@ -92,7 +92,7 @@ def learned_axes(columns: list[list[Floats]], rows: Rows, periods: Ints | None, 
     return [offers[each].signal.axis(offers[each].curve * factors[each]) for each in kept]
 
 
-def _working_sample(rows: Rows, size: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
+def _working_sample(rows: LabelledSample, size: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
     """Positions, a third of them of rare rows where there are enough, and weights of about 1 for a rare row."""
     rare, weights = rows.rare, rows.mass
     weights[~rare] *= min(1, weights[rare].sum() * (1 / LEAST_RATE - 1) / weights[~rare].sum())

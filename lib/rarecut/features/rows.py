@@ -12,7 +12,7 @@ from rarecut.features.inputs import input_name
 
 
 @dataclass(frozen=True)
-class Rows:
+class LabelledSample:
     """A sample of a labelled table, in a fixed order.
 
     `table` holds the inputs. Kind 0 is the common class. `keys` and `groups` are hashes, with group 0 for none, and a
@@ -45,9 +45,9 @@ class Rows:
     def __len__(self) -> int:
         return len(self.kinds)
 
-    def where(self, chosen: Bools) -> "Rows":
+    def where(self, chosen: Bools) -> "LabelledSample":
         arrays = {name: values[chosen] for name, values in vars(self).items() if name != "table"}
-        return Rows(self.table.filter(pa.array(chosen)), **arrays)
+        return LabelledSample(self.table.filter(pa.array(chosen)), **arrays)
 
     @property
     def rare(self) -> Bools:

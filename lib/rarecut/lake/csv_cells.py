@@ -59,7 +59,7 @@ def _forms(decimal: str | None) -> dict[str, str]:
 
 
 @dataclass
-class Tally:
+class CellForms:
     """How many cells of a column have each form, and the least cell of each form as an example."""
 
     counts: Counter[str] = field(default_factory=Counter)
@@ -105,7 +105,7 @@ def _impossible_days(cells: pa.Array) -> list[str]:
     return wrong
 
 
-def column_type(tally: Tally, name: str, uri: str) -> str:
+def column_type(tally: CellForms, name: str, uri: str) -> str:
     """The Spark type that holds every cell exactly, or an error where text would be a misreading."""
     forms = set(tally.counts) - {"missing"}
     if not forms:
@@ -123,7 +123,7 @@ def column_type(tally: Tally, name: str, uri: str) -> str:
     return "string"
 
 
-def _refuse_misreading(tally: Tally, forms: set[str], name: str, uri: str) -> None:
+def _refuse_misreading(tally: CellForms, forms: set[str], name: str, uri: str) -> None:
     def message(form: str, problem: str) -> str:
         return (
             f"Column {name!r} of {uri} holds {tally.examples[form]!r}, {problem}. "

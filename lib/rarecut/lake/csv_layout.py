@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import islice
 
 from rarecut.errors import RarecutError, suggestion
-from rarecut.store import files
+from rarecut.filesystem import files
 
 HEAD_BYTES = 2**18
 HEAD_ROWS = 50

@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
 from rarecut.errors import DataNotReadyError, RarecutError, RarecutWarning, suggestion
-from rarecut.lake.csv_cells import MISSING, TIMES, ZONE, Tally, column_type, group_marks
+from rarecut.lake.csv_cells import MISSING, TIMES, ZONE, CellForms, column_type, group_marks
 from rarecut.lake.csv_layout import checked_options, encoding_error, header_error, read_layout
 from rarecut.lake.names import column, explained, literal_path, spark_path
 
@@ -90,11 +90,11 @@ def _decimal_mark(spark: SparkSession, locale: str) -> str:
     return "," if spark.range(1).select(probe).collect()[0][0] else "."
 
 
-def _survey(text: DataFrame, decimal: str | None) -> dict[str, Tally]:
+def _survey(text: DataFrame, decimal: str | None) -> dict[str, CellForms]:
     names = text.columns[: text.columns.index(RAGGED) + 1]
 
     def survey_partition(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        tallies = {name: Tally() for name in names}
+        tallies = {name: CellForms() for name in names}
         for batch in batches:
             for name, tally in tallies.items():
                 tally.add(batch[name], decimal)
@@ -103,7 +103,7 @@ def _survey(text: DataFrame, decimal: str | None) -> dict[str, Tally]:
             yield pa.record_batch(list(map(list, zip(*found, strict=True))), ["name", "form", "cells", "example"])
 
     partial = text.select(names).mapInArrow(survey_partition, "name string, form string, cells long, example string")
-    tallies: dict[str, Tally] = defaultdict(Tally)
+    tallies: dict[str, CellForms] = defaultdict(CellForms)
     for name, *finding in partial.groupBy("name", "form").agg(F.sum("cells"), F.min("example")).collect():
         tallies[name].note(*finding)
     return tallies
@@ -122,7 +122,7 @@ def _text_columns(names: list[str], options: Mapping[str, str]) -> list[str]:
 
 
 def _patterned_dates(
-    text: DataFrame, source: str, tally: Tally, options: Mapping[str, str], name: str
+    text: DataFrame, source: str, tally: CellForms, options: Mapping[str, str], name: str
 ) -> Column | None:
     """The column as dates or times, if its cells follow the user's dateFormat or timestampFormat."""
     forms = set(tally.counts) - {"missing"}

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 
 from rarecut.errors import RarecutError
+from rarecut.filesystem import files
 from rarecut.lake import swap
 from rarecut.lake.names import Day, explained, is_hidden, literal_path, spark_path
-from rarecut.store import files
 
 OWN_FILE = re.compile(r"([^/]*score_date=[\d-]{10}/)?(part-[^/]*|columns)\.parquet")
 

@@ -13,7 +13,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from rarecut.errors import RarecutError
-from rarecut.store import files
+from rarecut.filesystem import files
 
 DATA_FILE = re.compile(r"\.(parquet|parq|pq|csv|tsv|txt|gz|bz2|json|jsonl|orc|avro|xlsx?|zip)$", re.IGNORECASE)
 MISSING_JARS = re.compile(r"(SOURCE|CLASS)_NOT_FOUND|ClassNotFound|catalog plugin|DELTA_CONFIGURE|No FileSystem for")

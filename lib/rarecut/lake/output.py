@@ -11,12 +11,12 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from rarecut.errors import RarecutError, RarecutWarning, suggestion
+from rarecut.filesystem import files
 from rarecut.lake import swap
 from rarecut.lake.folders import ParquetFolder
 from rarecut.lake.names import Day, catalog_name, column, explained, is_path
 from rarecut.lake.schemas import common_schema, conform, retyped, scored_prefixes
 from rarecut.lake.tables import CatalogTable, describe, table_at, table_format, table_named
-from rarecut.store import files
 
 FORMATS = ("parquet", "delta", "iceberg")
 ELSEWHERE = "Choose another --output."

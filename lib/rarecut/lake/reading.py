@@ -9,13 +9,13 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from rarecut.errors import DataNotReadyError, RarecutError
+from rarecut.filesystem import files
 from rarecut.lake import swap
 from rarecut.lake.csv_tables import read_csv
 from rarecut.lake.folders import parquet_footer
 from rarecut.lake.names import catalog_name, column, explained, is_hidden, is_path, literal_path
 from rarecut.lake.schemas import scored_prefixes, wall_clock
 from rarecut.lake.tables import table_at, table_format
-from rarecut.store import files
 
 PARQUET = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
 UNREAD = re.compile(r"\.(json|jsonl|orc|avro|xlsx?|zip)(\.gz)?$", re.IGNORECASE)

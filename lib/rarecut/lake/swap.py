@@ -15,8 +15,8 @@ from functools import partial
 from pathlib import Path
 
 from rarecut.errors import RarecutError
-from rarecut.store import files
-from rarecut.store.leftovers import is_abandoned, unique_name
+from rarecut.filesystem import files
+from rarecut.filesystem.leftovers import is_abandoned, unique_name
 
 PLAN = "plan.json"
 ROWS = "rows"

@@ -13,9 +13,9 @@ from pyspark.sql import DataFrame, DataFrameWriterV2, SparkSession
 from pyspark.sql import functions as F
 
 from rarecut.errors import RarecutError
+from rarecut.filesystem import files
+from rarecut.filesystem.leftovers import unique_name
 from rarecut.lake.names import Day, column, explained, quoted, spark_path
-from rarecut.store import files
-from rarecut.store.leftovers import unique_name
 
 
 def table_format(uri: str) -> str | None:

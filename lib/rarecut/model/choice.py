@@ -8,8 +8,8 @@ from typing import Any
 
 from rarecut.arrays import Floats, Ints, Vectors
 from rarecut.errors import RarecutError, RarecutWarning
-from rarecut.features import FeatureSpace, Rows, fit_features
-from rarecut.features.suspects import suspect_columns
+from rarecut.features import FeatureSpace, LabelledSample, fit_features
+from rarecut.features.leak_checks import leak_warnings
 from rarecut.model.comparison import Candidate, compare
 from rarecut.model.request import AUTO, Request
 
@@ -38,10 +38,10 @@ class Fitted:
     sample: Sample
 
 
-def choose(rows: Rows, names: Sequence[str], request: Request) -> Fitted:
+def choose(rows: LabelledSample, names: Sequence[str], request: Request) -> Fitted:
     """Settle what the request leaves open, then fit the space to all of the rows."""
 
-    def fit(rows: Rows, scaling: str) -> FeatureSpace:
+    def fit(rows: LabelledSample, scaling: str) -> FeatureSpace:
         return fit_features(rows, names, scaling=scaling, metric=request.metric, seed=request.seed)
 
     space = fit(rows, "none" if request.scaling == "none" else "standard")
@@ -51,7 +51,7 @@ def choose(rows: Rows, names: Sequence[str], request: Request) -> Fitted:
             "Only one class is left without the rows that have an infinite feature or an array of the wrong length. "
             "Mend those values, or leave the column out with --exclude."
         )
-    for message in (*suspect_columns(space, rows), *_doubts_about_k(rows, request)):
+    for message in (*leak_warnings(space, rows), *_doubts_about_k(rows, request)):
         warnings.warn(message, RarecutWarning, stacklevel=2)
 
     if AUTO in (request.scaling, request.scorer, request.k):
@@ -68,7 +68,7 @@ def choose(rows: Rows, names: Sequence[str], request: Request) -> Fitted:
     return Fitted(space, chosen.scorer, max(chosen.ranks), chosen.ranks, evidence, sample)
 
 
-def _doubts_about_k(rows: Rows, request: Request) -> Iterator[str]:
+def _doubts_about_k(rows: LabelledSample, request: Request) -> Iterator[str]:
     if request.k != AUTO and int(request.k) < request.least_k:
         yield (
             f"k is {request.k}, but each common row of the thinned reference stands for {request.thinning:,}, so "

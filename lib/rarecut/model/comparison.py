@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rarecut.arrays import Bools, Floats, Ints, Vectors
-from rarecut.features import FeatureSpace, Rows, fit_features
+from rarecut.features import FeatureSpace, LabelledSample, fit_features
 from rarecut.features.precision import average_precision
 from rarecut.model.imbalance import REACH, Imbalance, estimate_imbalance
 from rarecut.model.request import AUTO, Request
@@ -37,7 +37,7 @@ class Candidate(NamedTuple):
         return {"scaling": self.scaling, "scorer": self.scorer, "k": max(self.ranks)} | several
 
 
-def compare(rows: Rows, plain: FeatureSpace, request: Request) -> tuple[Candidate, dict[str, Any]]:
+def compare(rows: LabelledSample, plain: FeatureSpace, request: Request) -> tuple[Candidate, dict[str, Any]]:
     """The best candidate that the request allows, and the evidence. `plain` is a space that learned no metric."""
     # Where rare rows were sampled too, the sample mimics a table that is smaller by their rate.
     shrunk = float(rows.stands_for[rows.rare].min())
@@ -71,7 +71,7 @@ def compare(rows: Rows, plain: FeatureSpace, request: Request) -> tuple[Candidat
     return best, evidence
 
 
-def _by_rate_alone(rows: Rows, plain: FeatureSpace, request: Request) -> tuple[Candidate, dict[str, Any]]:
+def _by_rate_alone(rows: LabelledSample, plain: FeatureSpace, request: Request) -> tuple[Candidate, dict[str, Any]]:
     """For a table with too few rare rows to hold any out."""
     vectors = plain.encode(rows.table, rows.keys, rows.groups, rows.times).vectors
     imbalance = estimate_imbalance(_index(vectors, rows, request), vectors, rows.rare.astype(np.int64), rows.mass)
@@ -83,12 +83,12 @@ def _by_rate_alone(rows: Rows, plain: FeatureSpace, request: Request) -> tuple[C
     return Candidate(scaling, scorer, (k,)), {"compared": [], "held_out": None, "imbalance": imbalance.summary()}
 
 
-def _index(vectors: Vectors, rows: Rows, request: Request) -> Index:
+def _index(vectors: Vectors, rows: LabelledSample, request: Request) -> Index:
     return Index.build(vectors, rows.rare.astype(np.int64), rows.mass, seed=request.seed, n_jobs=THREADS)
 
 
 def _held_out_scores(
-    rows: Rows, splits: list[Split], names: tuple[str, ...], scaling: str, request: Request
+    rows: LabelledSample, splits: list[Split], names: tuple[str, ...], scaling: str, request: Request
 ) -> tuple[Imbalance, dict[Candidate, Floats]]:
     """Each candidate's score of each held-out row, from a space and an index that saw only that row's reference."""
     scores: dict[Candidate, Floats] = {}
@@ -106,7 +106,7 @@ def _held_out_scores(
     return imbalance, scores
 
 
-def _candidates(scaling: str, imbalance: Imbalance, reference: Rows, request: Request) -> Iterator[Candidate]:
+def _candidates(scaling: str, imbalance: Imbalance, reference: LabelledSample, request: Request) -> Iterator[Candidate]:
     smallest_class = min(request.counts)
     rank_sets: list[tuple[int, ...]]
     if request.k != AUTO:
@@ -147,12 +147,12 @@ def _search(index: Index, queries: Vectors, candidates: list[Candidate]) -> Iter
             yield each, SNNWeights.equal(2, each.ranks).scores(distances, found.at_zero)
 
 
-def _figures(scores: dict[Candidate, Floats], rows: Rows, chosen: Bools) -> dict[Candidate, float]:
+def _figures(scores: dict[Candidate, Floats], rows: LabelledSample, chosen: Bools) -> dict[Candidate, float]:
     rare, mass = rows.rare[chosen], rows.mass[chosen]
     return {each: average_precision(values[chosen], rare, mass) for each, values in scores.items()}
 
 
-def _best(figures: dict[Candidate, float], rows: Rows, chosen: Bools) -> Candidate:
+def _best(figures: dict[Candidate, float], rows: LabelledSample, chosen: Bools) -> Candidate:
     """Candidates come in order: standard before learned, kNN before SNN, and the smaller k first."""
     # A metric that does no better than chance has learned noise, which would flatter the tuning of the cut.
     base_rate = rows.mass[chosen & rows.rare].sum() / max(rows.mass[chosen].sum(), 1e-300)
@@ -162,7 +162,7 @@ def _best(figures: dict[Candidate, float], rows: Rows, chosen: Bools) -> Candida
     return next(each for each, figure in figures.items() if figure >= AS_GOOD * max(figures.values()))
 
 
-def _figure_after_choosing(scores: dict[Candidate, Floats], rows: Rows, held_out: Bools, seed: int) -> float:
+def _figure_after_choosing(scores: dict[Candidate, Floats], rows: LabelledSample, held_out: Bools, seed: int) -> float:
     """The best of many figures is partly luck, so each half of the rows measures what the other half would choose."""
     first = np.zeros(len(rows), dtype=bool)
     first[held_out] = random_parts(rows.where(held_out), 2, seed + 1) == 0

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rarecut.arrays import Bools
-from rarecut.features import Rows
+from rarecut.features import LabelledSample
 
 PARTS = 4
 PERIODS = ((0.8, 1.0), (0.6, 0.8), (0.4, 0.6))  # of the rare rows in time order, latest first
@@ -20,7 +20,7 @@ class Split(NamedTuple):
     held_out: Bools
 
 
-def held_out_splits(rows: Rows, dimensions: int, window: float, seed: int) -> list[Split]:
+def held_out_splits(rows: LabelledSample, dimensions: int, window: float, seed: int) -> list[Split]:
     """Splits whose held-out rows do not overlap: several for a small table, one for a large, none for a tiny one.
 
     The reference ends `window` before its held-out rows begin, unless that leaves too little of it.
@@ -41,12 +41,12 @@ def held_out_splits(rows: Rows, dimensions: int, window: float, seed: int) -> li
     return splits
 
 
-def describe_splits(rows: Rows) -> str:
+def describe_splits(rows: LabelledSample) -> str:
     parts = ["later rows"] * _is_timed(rows) + ["other groups"] * bool(rows.groups.any())
     return " of ".join(parts) or "random rows"
 
 
-def random_parts(rows: Rows, count: int, seed: int) -> np.ndarray:
+def random_parts(rows: LabelledSample, count: int, seed: int) -> np.ndarray:
     """A part for each row, which its group shares. The rare rows spread evenly."""
     units = np.where(rows.groups != 0, np.unique(rows.groups, return_inverse=True)[1], len(rows) + np.arange(len(rows)))
     unit = np.unique(units, return_inverse=True)[1]
@@ -55,11 +55,11 @@ def random_parts(rows: Rows, count: int, seed: int) -> np.ndarray:
     return (np.argsort(order) % count)[unit]
 
 
-def _is_timed(rows: Rows) -> bool:
+def _is_timed(rows: LabelledSample) -> bool:
     return len(np.unique(rows.times[rows.rare & np.isfinite(rows.times)])) > 1
 
 
-def _splits(rows: Rows, gap: float, seed: int) -> Iterator[Split]:
+def _splits(rows: LabelledSample, gap: float, seed: int) -> Iterator[Split]:
     parts = random_parts(rows, PARTS, seed)
     if not _is_timed(rows):
         yield from (Split(parts != part, parts == part) for part in range(PARTS))

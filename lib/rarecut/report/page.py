@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from rarecut.filesystem.files import Location, write_bytes
 from rarecut.report.advice import advise
 from rarecut.report.charts import charts_of, figure
 from rarecut.report.curve import Curve, figures_at_cut
 from rarecut.report.numbers import UNDEFINED, cut, number, percent
-from rarecut.store.files import Location, write_bytes
 from rarecut.thresholds import ScoreHistogram
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from rarecut.sklearn.knn import FLOAT_TYPES
 from rarecut.sklearn.reference import Scaling, fit_reach, thread_count
 from rarecut.snn import SNNWeights
 from rarecut.snn.distances import check_matrix, class_distances, dtw_matrix
-from rarecut.snn.losses import BALANCED_LOSS, LossName, Rows
+from rarecut.snn.losses import BALANCED_LOSS, LabelledDistances, LossName
 from rarecut.snn.training import DEFAULT_C, check_class_sizes, check_settings, fit_weights
 
 METRICS = ("euclidean", "cosine", "precomputed", "dtw")
@@ -104,14 +104,16 @@ class SNNClassifier(ClassifierMixin, BaseEstimator):
             self._series = points.copy() if self.metric == "dtw" else None
             matrix = dtw_matrix(points, window=self.dtw_window) if self.metric == "dtw" else points
             found = class_distances(matrix, kinds, self.ranks_, leave_out_diagonal=True)
-            rows = Rows(*found, kinds, np.ones(len(kinds)))
+            rows = LabelledDistances(*found, kinds, np.ones(len(kinds)))
         else:
             self.scaling_ = Scaling.fit(points, None, self.scaling, self.metric)
             vectors = self.scaling_.vectors(points)
             self.index_ = Index.build(vectors, kinds, hash=self.hash, seed=self.seed, n_jobs=thread_count(self.n_jobs))
             reach = self._calibrate(vectors, SNNWeights.equal(len(counts), self.ranks_, common=common)).reach
             chosen, weights = _training_sample(kinds, self.seed)
-            rows = Rows(*self._search(vectors[chosen], reach, LeaveOut(kinds[chosen])), kinds[chosen], weights)
+            rows = LabelledDistances(
+                *self._search(vectors[chosen], reach, LeaveOut(kinds[chosen])), kinds[chosen], weights
+            )
 
         self.training_ = fit_weights(
             rows, self.ranks_, loss=loss, common=common, rule=rule, solver=self.solver, C=self.C

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 from rarecut.arrays import Floats, Ints
 from rarecut.errors import RarecutError
 from rarecut.thresholds import Goal, ScoreHistogram
-from rarecut.thresholds.rows import Rows
+from rarecut.thresholds.rows import ScoredArrays
 from rarecut.thresholds.tuning import solve
 
 
@@ -101,7 +101,7 @@ class StochasticThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
             self.estimator_ = clone(self.estimator).fit(X, labels, **params)
             tested, scores = self._out_of_fold(X, labels, groups, params)
         extras = (None if extra is None else np.asarray(extra)[tested] for extra in (weights, amounts, days))
-        rows = Rows.checked(scores, labels[tested] == self.classes_[self._positive], *extras)
+        rows = ScoredArrays.checked(scores, labels[tested] == self.classes_[self._positive], *extras)
         self.threshold_, self.histogram_ = solve(ScoreHistogram.from_rows(rows), goal, rows.closer, self.seed)
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(self.estimator_, name):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rarecut.arrays import Floats, Ints
-from rarecut.snn.losses import LossName, Rows, make_loss
+from rarecut.snn.losses import LabelledDistances, LossName, make_loss
 from rarecut.snn.weights import SNNWeights
 from rarecut.thresholds import parse_measure
 from rarecut.thresholds.arithmetic import LAST_BIN, bin_position, from_digits, to_digits
@@ -14,7 +14,7 @@ from rarecut.thresholds.arithmetic import LAST_BIN, bin_position, from_digits, t
 DIGITS = len(to_digits(1.0, np))
 
 
-def tally(weights: SNNWeights, rows: Rows) -> tuple[Ints, Ints]:
+def tally(weights: SNNWeights, rows: LabelledDistances) -> tuple[Ints, Ints]:
     """Cells (class, predicted class, and under the ROC loss the score's bin), and the digits of each one's weight."""
     predicted, bins = weights.predict(rows.distances, rows.at_zero), np.zeros_like(rows.kinds)
     if weights.by_margin:
@@ -25,7 +25,7 @@ def tally(weights: SNNWeights, rows: Rows) -> tuple[Ints, Ints]:
 
 
 @dataclass(frozen=True)
-class Tally:
+class PredictionCounts:
     """The summed cells of a whole table."""
 
     weights: SNNWeights
@@ -35,13 +35,13 @@ class Tally:
     totals: Floats
 
     @classmethod
-    def of(cls, weights: SNNWeights, cells: Ints, digits: Ints) -> "Tally":
+    def of(cls, weights: SNNWeights, cells: Ints, digits: Ints) -> "PredictionCounts":
         kinds, predicted, bins = np.unravel_index(cells, _grid(weights))
         return cls(weights, kinds, predicted, bins, from_digits(list(digits)))
 
     def value(self, loss: LossName) -> float:
         # Each cell stands as one heavy row. Its answer is known, so it needs no distances.
-        cells = Rows(np.empty(0), np.empty(0), self.kinds, self.totals)
+        cells = LabelledDistances(np.empty(0), np.empty(0), self.kinds, self.totals)
         return make_loss(loss, cells, self.weights).value_of(self.bins if self.weights.by_margin else self.predicted)
 
     def own_cut(self, measure: LossName) -> dict[str, Any]:

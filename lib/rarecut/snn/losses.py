@@ -21,7 +21,7 @@ LossName = str | Callable[[Floats, Floats, Floats, Floats], Floats]
 
 
 @dataclass(frozen=True)
-class Rows:
+class LabelledDistances:
     """Labelled rows, with their leave-one-out distances (rows, classes, ranks) and at_zero (rows, classes)."""
 
     distances: Floats
@@ -29,10 +29,10 @@ class Rows:
     kinds: Ints
     weights: Floats
 
-    def where(self, chosen: Bools | Ints) -> "Rows":
-        return Rows(self.distances[chosen], self.at_zero[chosen], self.kinds[chosen], self.weights[chosen])
+    def where(self, chosen: Bools | Ints) -> "LabelledDistances":
+        return LabelledDistances(self.distances[chosen], self.at_zero[chosen], self.kinds[chosen], self.weights[chosen])
 
-    def measured(self) -> "Rows":
+    def measured(self) -> "LabelledDistances":
         """The rows that have a distance to every class. Leaving out a whole group can leave a class empty."""
         return self.where(np.isfinite(self.distances.sum(axis=(1, 2))))
 
@@ -43,7 +43,7 @@ class Rows:
 class Loss(ABC):
     """A loss on some rows. `form` says which classes are common; its weights are not used."""
 
-    def __init__(self, rows: Rows, form: SNNWeights) -> None:
+    def __init__(self, rows: LabelledDistances, form: SNNWeights) -> None:
         self.rows, self.form = rows, form
         self.rare = rows.kinds >= form.common
 
@@ -89,7 +89,7 @@ class DecisionLoss(Loss):
 class MeasureLoss(DecisionLoss):
     """The shortfall of a confusion matrix measure of rare against common: 0 with no mistake, 1 with every mistake."""
 
-    def __init__(self, rows: Rows, form: SNNWeights, name: LossName) -> None:
+    def __init__(self, rows: LabelledDistances, form: SNNWeights, name: LossName) -> None:
         super().__init__(rows, form)
         self.function = parse_measure(name)
         self.search = bisect_counts if F_BETA.fullmatch(self.function.name.lower()) else bound_counts
@@ -153,7 +153,7 @@ class RankingLoss(Loss):
         return Plane(np.where(self.rare, swaps, -swaps) @ self.contrasts, float(swaps[self.rare].sum()))
 
 
-def make_loss(name: LossName, rows: Rows, form: SNNWeights) -> Loss:
+def make_loss(name: LossName, rows: LabelledDistances, form: SNNWeights) -> Loss:
     if name == ROC_LOSS:
         return RankingLoss(rows, form)
     return BalancedLoss(rows, form) if name == BALANCED_LOSS else MeasureLoss(rows, form, name)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from rarecut.snn.checking import DIGITS, tally
-from rarecut.snn.losses import Rows
+from rarecut.snn.losses import LabelledDistances
 from rarecut.snn.training import Training
 from rarecut.snn.weights import SNNWeights
 
@@ -29,7 +29,7 @@ def sampling_rates(counts: Sequence[int], ranks: int, subsets: int) -> list[floa
 
 
 def train_subsets(
-    fit: Callable[[Rows], Training], shape: tuple[int, int], batches: Iterable[pa.RecordBatch]
+    fit: Callable[[LabelledDistances], Training], shape: tuple[int, int], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     """One pickled Training for each value of the column subset that has both rare and common rows."""
     if not (batches := list(batches)):
@@ -55,7 +55,7 @@ def tally_batches(
             yield pa.RecordBatch.from_arrays([np.full(len(cells), number), cells, *digits], TALLY_COLUMNS)
 
 
-def _rows(table: pa.Table, shape: tuple[int, int]) -> Rows:
+def _rows(table: pa.Table, shape: tuple[int, int]) -> LabelledDistances:
     distances, at_zero = (table[name].combine_chunks().flatten().to_numpy() for name in ("distances", "at_zero"))
     kinds, weights = table["kind"].to_numpy().astype(np.int64), table["weight"].to_numpy()
-    return Rows(distances.reshape(-1, *shape), at_zero.reshape(-1, shape[0]), kinds, weights)
+    return LabelledDistances(distances.reshape(-1, *shape), at_zero.reshape(-1, shape[0]), kinds, weights)

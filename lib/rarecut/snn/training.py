@@ -9,7 +9,7 @@ import numpy as np
 from rarecut.arrays import Floats
 from rarecut.errors import RarecutError, suggestion
 from rarecut.snn.cutting_plane import Solution, cutting_plane
-from rarecut.snn.losses import BALANCED_LOSS, DecisionLoss, Loss, LossName, Rows, make_loss
+from rarecut.snn.losses import BALANCED_LOSS, DecisionLoss, LabelledDistances, Loss, LossName, make_loss
 from rarecut.snn.sweep import sweep
 from rarecut.snn.weights import ROC_LOSS, Rule, SNNWeights
 from rarecut.thresholds import parse_measure
@@ -74,7 +74,7 @@ def check_settings(loss: LossName, *, rule: str = "argmin", solver: str = "both"
 
 
 def fit_weights(
-    rows: Rows,
+    rows: LabelledDistances,
     ranks: tuple[int, ...],
     *,
     loss: LossName = "f1",

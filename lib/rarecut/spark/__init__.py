@@ -1,9 +1,14 @@
 """Train, score, tune, retune and evaluate on DataFrames."""
 
-from rarecut.spark.evaluate import evaluate
-from rarecut.spark.histogram import score_histogram
-from rarecut.spark.retune import retune
-from rarecut.spark.score import score
+import sys
+
+from rarecut.runtime.trained import TrainedModel, load
+from rarecut.spark.jobs.evaluate import evaluate
+from rarecut.spark.jobs.retune import retune
+from rarecut.spark.jobs.score import score
+from rarecut.spark.jobs.train import train
+from rarecut.spark.jobs.tune import tune
+from rarecut.spark.metrics.histogram import score_histogram
 from rarecut.spark.stages import (
     KNNClassificationModel,
     KNNClassifier,
@@ -12,9 +17,6 @@ from rarecut.spark.stages import (
     ThresholdTuner,
     ThresholdTunerModel,
 )
-from rarecut.spark.train import train
-from rarecut.spark.trained import TrainedModel, load
-from rarecut.spark.tune import tune
 
 __all__ = [
     "KNNClassificationModel",
@@ -32,3 +34,9 @@ __all__ = [
     "train",
     "tune",
 ]
+
+# Released programs import these modules from this package, as in `from rarecut.spark.days import day_of`.
+_FORMER_MODULES = ("days", "evaluate", "histogram", "retune", "score", "train", "trained", "tune")
+for _name, _module in list(sys.modules.items()):
+    if _name.startswith(("rarecut.spark.", "rarecut.runtime.")) and _name.rpartition(".")[2] in _FORMER_MODULES:
+        sys.modules[f"{__name__}.{_name.rpartition('.')[2]}"] = _module

@@ -11,15 +11,15 @@ from pyspark.sql import functions as F
 from rarecut.errors import RarecutError
 from rarecut.model import version
 from rarecut.model.roles import Roles
-from rarecut.spark.columns import column, require_columns
-from rarecut.spark.histogram import number_column
-from rarecut.spark.labels import label_settings
-from rarecut.spark.score import score
+from rarecut.runtime.trained import TrainedModel
+from rarecut.spark.inputs.columns import column, require_columns
+from rarecut.spark.inputs.labels import label_settings
+from rarecut.spark.jobs.score import score
+from rarecut.spark.jobs.train import train
+from rarecut.spark.jobs.tune import tune
+from rarecut.spark.metrics.histogram import number_column
 from rarecut.spark.stages_params import ClassifierParams, SNNParams, StageParams, TunerParams
 from rarecut.spark.stages_storage import Stored
-from rarecut.spark.train import train
-from rarecut.spark.trained import TrainedModel
-from rarecut.spark.tune import tune
 from rarecut.thresholds import Goal, Threshold
 
 _PREFIX = "_rarecut_stage_"

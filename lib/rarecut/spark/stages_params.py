@@ -10,7 +10,7 @@ import numpy as np
 from pyspark.ml.param import Param, Params
 
 from rarecut.errors import RarecutError, suggestion
-from rarecut.spark.train import train
+from rarecut.spark.jobs.train import train
 
 
 class Setting(Param):

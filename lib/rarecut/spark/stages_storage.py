@@ -13,8 +13,9 @@ from pyspark.ml import Model
 from pyspark.ml.util import DefaultParamsReader, MLReadable, MLReader, MLWritable, MLWriter
 
 from rarecut.errors import RarecutError
-from rarecut.spark.trained import load
-from rarecut.store import Store, files
+from rarecut.filesystem import files
+from rarecut.runtime.trained import load
+from rarecut.store import Store
 from rarecut.thresholds import Goal
 
 METADATA = "metadata", "part-00000"

@@ -9,10 +9,10 @@ from functools import cache
 from pyspark.sql import DataFrame, SparkSession
 
 from rarecut.errors import RarecutError
+from rarecut.filesystem import files
+from rarecut.filesystem.leftovers import unique_name
 from rarecut.lake.names import literal_path, spark_path
 from rarecut.spark.session_settings import setting
-from rarecut.store import files
-from rarecut.store.leftovers import unique_name
 
 
 def workspace_folder(spark: SparkSession, given: files.Location | None, keyword: str = "workspace") -> str:

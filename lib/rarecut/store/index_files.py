@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from rarecut.arrays import Vectors
 from rarecut.batching import from_binary, numbers, to_lists
+from rarecut.filesystem import files
 from rarecut.model.scorer import Scorer
 from rarecut.neighbors import Block, Index
 from rarecut.neighbors.blocks import BlockPlan, point_bytes
 from rarecut.neighbors.layout import flat, starts
 from rarecut.neighbors.partition import hash_rows
 from rarecut.neighbors.vectors import UNIT, to_units
-from rarecut.store import files
 
 CELLS = "cells.parquet"
 

@@ -8,9 +8,9 @@ from typing import Generic, TypeVar
 from pydantic import ValidationError
 
 from rarecut.errors import RarecutError
+from rarecut.filesystem import files
+from rarecut.filesystem.leftovers import unique_name
 from rarecut.record import Record
-from rarecut.store import files
-from rarecut.store.leftovers import unique_name
 
 FORMAT = 1
 R = TypeVar("R", bound=Record)

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from rarecut.errors import RarecutError
+from rarecut.filesystem import files
+from rarecut.filesystem.leftovers import is_abandoned, unique_name
 from rarecut.model.scorer import Scorer
 from rarecut.model.version import Model
 from rarecut.record import Record
-from rarecut.store import files
-from rarecut.store.history import Event, State
+from rarecut.store.events import Event, State
 from rarecut.store.ledger import Ledger
-from rarecut.store.leftovers import is_abandoned, unique_name
 
 # Workers check each file that they read. An index up to this size is checked on the driver too, before any job.
 DRIVER_CHECK_BYTES = 256 * 2**20

@@ -8,7 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rarecut.arrays import Bools, Floats, Ints
-from rarecut.thresholds.rows import AMOUNT, NEGATIVE, POSITIVE, ROWS, UNLABELLED, WEIGHT, Cells, Rows, bin_numbers
+from rarecut.thresholds.rows import (
+    AMOUNT,
+    NEGATIVE,
+    POSITIVE,
+    ROWS,
+    UNLABELLED,
+    WEIGHT,
+    Cells,
+    ScoredArrays,
+    bin_numbers,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,10 +51,10 @@ class ScoreHistogram:
         days: ArrayLike | None = None,
     ) -> "ScoreHistogram":
         """One value a row in each array. Labels are 1, 0, or None or NaN where unknown; days are dates."""
-        return cls.from_rows(Rows.checked(scores, labels, weights, amounts, days))
+        return cls.from_rows(ScoredArrays.checked(scores, labels, weights, amounts, days))
 
     @classmethod
-    def from_rows(cls, rows: Rows) -> "ScoreHistogram":
+    def from_rows(cls, rows: ScoredArrays) -> "ScoreHistogram":
         return replace(cls.from_cells(rows.binned()), unscored=rows.unscored, days=rows.days)
 
     @classmethod

@@ -60,7 +60,7 @@ def check_range(name: str, least: float, greatest: float) -> None:
 
 
 @dataclass(frozen=True)
-class Rows:
+class ScoredArrays:
     """Rows that have a score. `amounts` is weight times amount on positive rows, and 0 on the rest."""
 
     scores: Floats
@@ -78,7 +78,7 @@ class Rows:
         weights: ArrayLike | None = None,
         amounts: ArrayLike | None = None,
         days: ArrayLike | None = None,
-    ) -> "Rows":
+    ) -> "ScoredArrays":
         """Users' arrays, less the rows with no score or no weight."""
         scores = _column("scores", scores, np.size(scores))
         classes = _classes(labels, len(scores))
@@ -97,7 +97,7 @@ class Rows:
                 check_range(name, values.min(), values.max())
         return rows
 
-    def take(self, chosen: Bools | Ints) -> "Rows":
+    def take(self, chosen: Bools | Ints) -> "ScoredArrays":
         weights, amounts = (None if values is None else values[chosen] for values in (self.weights, self.amounts))
         return replace(self, scores=self.scores[chosen], labels=self.labels[chosen], weights=weights, amounts=amounts)
 

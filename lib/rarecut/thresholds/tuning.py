@@ -14,7 +14,7 @@ from rarecut.thresholds.histogram import ScoreHistogram
 from rarecut.thresholds.measures import parse_measure
 from rarecut.thresholds.outcomes import Outcomes
 from rarecut.thresholds.refine import Recount, refined_sweep
-from rarecut.thresholds.rows import POSITIVE, ROWS, UNLABELLED, Rows
+from rarecut.thresholds.rows import POSITIVE, ROWS, UNLABELLED, ScoredArrays
 from rarecut.thresholds.sweep import Problem
 from rarecut.thresholds.threshold import Threshold
 from rarecut.thresholds.trust import doubts, intervals, uniform_bound
@@ -60,7 +60,7 @@ def tune_threshold(
     60.0
     """
     goal = Goal(measure, constraints, confidence, coin)
-    rows = Rows.checked(scores, labels, weights, amounts, days)
+    rows = ScoredArrays.checked(scores, labels, weights, amounts, days)
     return solve(ScoreHistogram.from_rows(rows), goal, rows.closer, seed)[0]
 
 

@@ -1,0 +1,197 @@
+"""A summary as a few lines for people."""
+
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import Any
+
+from rarecut.report.numbers import cut, number, percent
+
+Summary = dict[str, Any]
+Lines = Iterator[str]
+
+SCORERS = {"knn": "kNN", "snn": "SNN"}
+FATES = {
+    "first": "It is current.",
+    "requested": "It is now current.",
+    "not_requested": "It is not current; when you are content: rarecut models --model DIR --promote {version}",
+    "gain": "It is now current, as it does better on rows that it was not tuned on.",
+    "constraint_restored": "It is now current, as the old cut broke a constraint.",
+    "no_gain": "It is not current, as it shows no clear gain on rows that it was not tuned on.",
+    "held": "It is not current, as the store is on hold; to end that: rarecut models --model DIR --release",
+}
+
+
+def entry(name: str, text: str) -> str:
+    return f"  {name:<10}{text}"
+
+
+def count(size: float, noun: str) -> str:
+    return f"{size:,.0f} {noun}{'' if size == 1 else 's'}"
+
+
+def labelled(labels: Summary) -> str:
+    others = [
+        f"{labels[key]:,} {word}"
+        for key, word in (("unlabelled", "unlabelled"), ("immature", "too recent"))
+        if labels[key]
+    ]
+    besides = f" (and {', '.join(others)})" if others else ""
+    return f"{count(labels['negatives'] + labels['positives'], 'row')}, {labels['positives']:,} positive{besides}"
+
+
+def rates(figures: Summary) -> str:
+    daily = "" if figures.get("alerts_per_day") is None else f" ({number(figures['alerts_per_day'])} a day)"
+    flagged = f"{percent(figures['alert_rate'])} of rows flagged{daily}"
+    return f"precision {percent(figures['precision'])}, recall {percent(figures['recall'])}, {flagged}"
+
+
+def threshold_lines(threshold: Summary) -> Lines:
+    t, p = cut(float(threshold["t"])), threshold["p"]
+    ties = f", and {percent(p)} of those at it" if p else ""
+    yield entry("cut", f"flag scores of {t} and up" if p == 1 else f"flag scores above {t}{ties}")
+    interval = threshold["intervals"].get("value")
+    doubt = f" (95% interval {' to '.join(number(float(end)) for end in interval)})" if interval else ""
+    yield entry("goal", f"{threshold['measure']} = {number(float(threshold['value']))}{doubt}")
+    yield entry("expect", rates(threshold))
+
+
+def ending(summary: Summary) -> Lines:
+    if summary.get("version"):
+        yield f"Stored as version {summary['version']}. {FATES[summary['reason']].format(**summary)}"
+    if summary.get("report"):
+        yield f"The report is {summary['report']}"
+
+
+def train_lines(summary: Summary) -> Lines:
+    yield f"Trained on {labelled(summary['labels'])}, with {count(len(summary['features']), 'feature')}."
+    if imbalance := summary.get("imbalance"):
+        figures = f"r = {number(imbalance['r'], 2)}, in about {number(imbalance['dimension'], 2)} dimensions"
+        yield entry("class", f"{imbalance['case']} ({figures})")
+    ranked = sorted(summary.get("compared", ()), key=itemgetter("average_precision"))
+    best = {f"{SCORERS[each['scorer']]} {each['scaling']}": each["average_precision"] for each in ranked}
+    if best:
+        yield entry("compared", ", ".join(f"{name} {figure:.3f}" for name, figure in sorted(best.items())))
+    yield entry("scorer", f"{SCORERS[summary['scorer']]}, k = {summary['k']:,}, scaling {summary['scaling']}")
+    if held_out := summary.get("held_out"):
+        figure, chance = number(held_out["average_precision"]), number(held_out["base_rate"], 2)
+        yield entry("held out", f"average precision {figure} on {held_out['split']}, where chance is {chance}")
+    search = summary["search"]
+    fidelity = f"fidelity {number(search['fidelity'])} ({number(search['rare_fidelity'])} on rare rows)"
+    yield entry("search", f"{fidelity}; {plan(summary)}")
+    yield from threshold_lines(summary["threshold"])
+    yield from ending(summary)
+
+
+def plan(summary: Summary) -> str:
+    return f"index in {count(summary['shards'], 'shard')}" if summary["plan"] == "sharded" else "index on every worker"
+
+
+def score_lines(summary: Summary) -> Lines:
+    day = f" of {summary['date']}" if summary["date"] else ""
+    yield f"Scored {count(summary['rows'], 'row')}{day} with version {summary['version']}."
+    drift = summary["drift"]
+    tuned = f" (tuned for {percent(drift['alert_rate']['training'])})" if drift else ""
+    capped = f"; {summary['capped']:,} more capped" if summary["capped"] else ""
+    yield entry("flagged", f"{summary['flagged']:,}, or {percent(summary['flagged'] / summary['rows'])}{tuned}{capped}")
+    if drift:
+        shifts = {"scores": drift["scores"]["shift"]}
+        name, worst = max(drift["columns"].items(), key=lambda each: each[1]["shift"], default=("", {"shift": 0}))
+        shifts |= {f"column {name!r}": worst["shift"]} if worst["shift"] >= 0.01 else {}
+        verdict = ("steady", "some shift", "shifted")[sum(max(shifts.values()) > line for line in (0.1, 0.25))]
+        yield entry("drift", f"{verdict} ({', '.join(f'{what} {shift:.2f}' for what, shift in shifts.items())})")
+    if summary["plan"] == "sharded":
+        yield entry("search", plan(summary))
+    yield f"Published to {summary['output']}"
+
+
+def tune_lines(summary: Summary) -> Lines:
+    yield f"Tuned on {labelled(summary['labels'])}."
+    yield from threshold_lines(summary["threshold"])
+    yield from ending(summary)
+
+
+def retune_lines(summary: Summary) -> Lines:
+    current = summary["previous_version"]
+    if summary["reason"] == "too_few_labels":
+        yield f"Too few matured labels to retune on: {labelled(summary['labels'])}."
+        if left_out := sum(summary["left_out"].values()):
+            yield entry("left out", f"{count(left_out, 'row')} that another scorer scored, or this one trained on")
+        yield f"Nothing was written. Version {current} stays current."
+        return
+    days = f", from {' to '.join(summary['days'])}" if summary["days"] else ""
+    yield f"Retuned on {labelled(summary['labels'])}{days}."
+    yield from threshold_lines(summary["threshold"])
+    comparison = summary["comparison"]
+    new, old = (number(comparison[key]) for key in ("held_out_value", "current_value"))
+    yield entry("held out", f"{new}, against {old} for version {current}")
+    for constraint, value in comparison["broken"].items():
+        yield entry("broken", f"{constraint}: version {current} gave {number(value)}")
+    if summary["dry_run"]:
+        would = "would not" if summary["reason"] in ("no_gain", "held") else "would"
+        yield f"A dry run: nothing was written. This cut {would} be promoted ({summary['reason']})."
+    yield from ending(summary)
+
+
+def evaluate_lines(summary: Summary) -> Lines:
+    days = f", over {count(len(summary['by_day']), 'day')}" if summary["by_day"] else ""
+    yield f"Evaluated {labelled(summary)}{days}."
+    ranking = f"average precision {number(summary['average_precision'])}, ROC AUC {number(summary['roc_auc'])}"
+    yield entry("ranking", ranking)
+    top = f"{summary['top']:,}{' a day' if days else ''}{' by ' + summary['group'] if summary['group'] else ''}"
+    yield entry("top", f"precision {percent(summary['precision_at_top'])} among the highest {top}")
+    if "tp" in summary:
+        yield entry("cut", rates(summary))
+        yield entry(
+            "outcome",
+            f"{summary['tp']:,.0f} caught, {summary['fn']:,.0f} missed, {count(summary['fp'], 'false alert')}",
+        )
+    yield from ending({"report": summary["report"]})
+
+
+def models_lines(summary: Summary) -> Lines:
+    rows = [("version", "", "stored (UTC)", "scorer", "tuned through", "t", "p", "goal")]
+    for each in summary["versions"]:
+        role = {summary["previous"]: "previous", summary["current"]: "current"}.get(each["version"], "")
+        if "error" in each:
+            rows.append((str(each["version"]), role, "damaged", "", "", "", "", ""))
+            continue
+        rule, scorer = each["threshold"], f"{each['scorer']} of {each['scorer_version']}"
+        goal = ", ".join([f"{rule['measure']} = {number(float(rule['value']))}", *each["constraints"]])
+        facts = minute(each["created"]), scorer, each["tuned_through"] or "", cut(float(rule["t"])), number(rule["p"])
+        rows.append((str(each["version"]), role, *facts, goal))
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    for event in summary.get("history", ()):
+        versions = ", ".join(map(str, event["removed"] or [event["version"]]))
+        reason = f" ({event['reason']})" if event["action"] == "promote" else ""
+        yield f"{minute(event['time'])}  {event['action'].replace('roll_back', 'roll back to')} {versions}{reason}"
+    if "removed" in summary:
+        yield f"Removed {count(len(summary['removed']), 'version')}."
+    if summary["held"]:
+        yield "On hold: retune promotes nothing until --release."
+
+
+def minute(time: str) -> str:
+    return time[:16].replace("T", " ")
+
+
+def demo_lines(summary: Summary) -> Lines:
+    yield f"Made {summary['rows']:,} card payments over 60 days: 40 to learn from, and 20 to try it on.\n"
+    yield from train_lines(summary["train"] | {"version": None})
+    yield ""
+    yield from [*score_lines(summary["score"])][: None if summary["out"] else -1]
+    yield ""
+    yield from evaluate_lines(summary["evaluate"])
+    yield "" if summary["out"] else "\nTo keep the data, the model and a report: rarecut demo --out demo"
+    yield "To start on your own table: rarecut train --help"
+
+
+MESSAGES = {
+    "demo": demo_lines,
+    "train": train_lines,
+    "score": score_lines,
+    "tune": tune_lines,
+    "retune": retune_lines,
+    "evaluate": evaluate_lines,
+    "models": models_lines,
+}

@@ -1,0 +1,75 @@
+"""Labels that arrive in a table of their own, and the ids that they are joined on."""
+
+import difflib
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from rarecut.errors import RarecutError
+from rarecut.model.roles import LabelRules, Roles
+from rarecut.spark.inputs.columns import KIND, column, require_columns
+from rarecut.spark.inputs.kinds import UNREADABLE, label_kind, unreadable_label
+
+ID = "_rarecut_label_id"
+LISTED = "_rarecut_listed"  # true where the label table has the row, else null
+
+
+def require_unique_ids(frame: DataFrame, id: str) -> None:
+    repeats = frame.groupBy(column(id).alias("id")).count().where(F.col("id").isNull() | (F.col("count") > 1))
+    for value, rows in repeats.orderBy("id").take(1):
+        fault = f"is null in {rows:,} row(s)" if value is None else f"holds {value!r} in {rows:,} rows"
+        raise RarecutError(
+            f"The id column {id!r} {fault}, but each row needs an id of its own. "
+            "Remove those rows (--where can), or name another column with --id."
+        )
+
+
+def join_labels(frame: DataFrame, labels: DataFrame, roles: Roles, rules: LabelRules) -> DataFrame:
+    """The frame with KIND and LISTED. A label may be listed twice, so long as both entries agree."""
+    if roles.id is None:
+        raise RarecutError("--label-table is joined on the id, and there is none. Name the id column with --id.")
+    require_columns(labels, [roles.id], "The label table")
+    key = _comparable_id(frame, labels, roles.id)
+
+    # A chargeback list may be bare ids. A column of nearly the label's name is a mistyped one, though.
+    has_label = difflib.get_close_matches(roles.label.lower(), [name.lower() for name in labels.columns], cutoff=0.8)
+    if rules.positives_only and not has_label and not rules.positive:
+        kind, value = F.lit(1), F.lit("")
+    else:
+        kind, value = label_kind(labels, roles.label, rules.positive, "The label table"), column(roles.label)
+
+    by_id = labels.groupBy(key.alias(ID)).agg(
+        F.min(kind).alias(KIND),
+        F.max(kind).alias("greatest"),
+        F.min(F.when(kind == UNREADABLE, value.cast("string"))).alias("unreadable"),
+    )
+    faulty = F.col(ID).isNull() | (F.col(KIND) == UNREADABLE) | (F.col(KIND) != F.col("greatest"))
+    for fault in by_id.where(faulty).orderBy(ID).take(1):
+        if fault[ID] is None:
+            raise RarecutError(f"The label table has rows whose id {roles.id!r} is null. Remove them, or fill them in.")
+        if fault.unreadable is not None:
+            raise unreadable_label(roles.label, fault.unreadable)
+        raise RarecutError(
+            f"The label table gives conflicting labels to id {fault[ID]!r}. Keep one label an id, such as the latest."
+        )
+
+    joined = frame.withColumn(ID, key).join(by_id.select(ID, KIND, F.lit(True).alias(LISTED)), ID, how="left")
+    if rules.positives_only:
+        joined = joined.withColumn(KIND, F.when(F.col(LISTED), F.col(KIND)).otherwise(0))
+    return joined.drop(ID)
+
+
+def _comparable_id(frame: DataFrame, labels: DataFrame, id: str) -> Column:
+    """Spark would compare text with a number as doubles, or raise; either loses 64-bit ids."""
+    types = [table.schema[id].dataType for table in (frame, labels)]
+    whole = [isinstance(held, T.IntegralType) or (isinstance(held, T.DecimalType) and not held.scale) for held in types]
+    if types[0] == types[1] or all(whole):
+        return column(id)
+    if any(whole) and any(isinstance(held, T.StringType) for held in types):
+        # A CSV reader has turned "007" into 7 on the numeric side.
+        return F.regexp_replace(F.trim(column(id).cast("string")), r"^0+(?=\d+$)", "")
+    raise RarecutError(
+        f"The id {id!r} is {types[0].simpleString()} in the table but {types[1].simpleString()} in the label table, "
+        "and these cannot be matched exactly. Store both as text or as whole numbers."
+    )

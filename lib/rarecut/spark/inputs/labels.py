@@ -1,0 +1,221 @@
+"""The rows whose labels have had time to arrive, each with its kind, checked and counted in one pass."""
+
+import logging
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date, timedelta
+from numbers import Integral
+from typing import Any
+
+from pyspark.sql import Column, DataFrame, Row
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from rarecut.errors import RarecutError, RarecutWarning
+from rarecut.model.roles import LabelRules, Roles
+from rarecut.spark.inputs.columns import KIND, column, require_columns
+from rarecut.spark.inputs.days import day_of, parse_day, seconds_of, today
+from rarecut.spark.inputs.kinds import UNREADABLE, label_kind, plain_label, unreadable_label
+from rarecut.spark.inputs.label_join import LISTED, join_labels, require_unique_ids
+
+MAX_DELAY = 36_500
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """`frame` holds the matured rows: the input columns and KIND. `counts` are labelled rows by kind, from 0."""
+
+    frame: DataFrame
+    kinds: tuple[str, ...]
+    counts: tuple[int, ...]
+    unlabelled: int
+    immature: int
+    days: tuple[date, date] | None
+    time_span: tuple[float, float] | None
+
+    def summary(self) -> dict[str, Any]:
+        counts = {"negatives": self.counts[0], "positives": sum(self.counts[1:])}
+        by_kind = {"by_kind": dict(zip(self.kinds, self.counts[1:], strict=True))} if len(self.kinds) > 1 else {}
+        return counts | by_kind | {"unlabelled": self.unlabelled, "immature": self.immature}
+
+
+def label_settings(
+    positive: object, label_table: DataFrame | str | None, positives_only: bool, label_delay: int | None
+) -> tuple[LabelRules, DataFrame | None]:
+    """Users' keywords as rules that can be stored, and the label table where it came as a DataFrame."""
+    if label_delay is not None and not (isinstance(label_delay, Integral) and 0 <= label_delay <= MAX_DELAY):
+        raise RarecutError(f"--label-delay is {label_delay!r}. Give a whole number of days from 0 to {MAX_DELAY:,}.")
+    if isinstance(positive, str) or not isinstance(positive, Iterable):
+        positive = () if positive is None else (positive,)
+    kinds = {plain_label(str(name)): str(name).strip() for name in positive}
+    if "" in kinds:
+        raise RarecutError("--positive names an empty value, but an empty label is unknown. Remove it from the list.")
+    # Under Spark 3.5, a Spark Connect frame is no instance of DataFrame.
+    given = label_table if hasattr(label_table, "sparkSession") else None
+    rules = LabelRules(
+        positive=tuple(kinds.values()),
+        label_table=None if label_table is None or given is not None else str(label_table),
+        positives_only=positives_only,
+        label_delay=label_delay,
+    )
+    return rules, given  # type: ignore[return-value]
+
+
+def with_labels(
+    frame: DataFrame,
+    roles: Roles,
+    rules: LabelRules,
+    *,
+    label_table: DataFrame | None = None,
+    as_of: str | date | None = None,
+    timezone: str = "UTC",
+    unique_ids: bool = False,
+    both_classes: bool = True,
+) -> Labelled:
+    """Label the rows and leave out those too new to have a label.
+
+    With `both_classes=False` any count may be 0, and the table empty. Under a delay, a row with no time is immature.
+    """
+    logging.getLogger(__name__).info("Reading the labels")
+    require_columns(frame, [roles.id, roles.time, roles.group, roles.weight, roles.amount])
+    label_table = _label_table(frame, rules, label_table)
+    day = day_of(frame, roles.time, timezone) if roles.time else None
+    seconds = seconds_of(frame, roles.time, timezone) if roles.time else F.lit(None).cast("double")
+    matured = _matured(day, rules.label_delay, as_of, timezone)
+    kind = F.col(KIND)
+
+    if label_table is None:
+        rows = frame.withColumn(KIND, label_kind(frame, roles.label, rules.positive))
+        checks = {"label": F.min(F.when(kind == UNREADABLE, column(roles.label).cast("string")))}
+    else:
+        rows = join_labels(frame, label_table, roles, rules)
+        checks = {"listed": F.count(LISTED)}
+        if roles.label in frame.columns:
+            own = label_kind(frame, roles.label, rules.positive)
+            checks["overruled"] = F.count_if(matured & (own != UNREADABLE) & (own != kind))
+    if roles.time:
+        text = column(roles.time).cast("string")
+        checks["time"] = F.min(F.when(seconds.isNull() & (F.trim(text) != ""), text))
+    if roles.weight:
+        checks["weight"] = _first_outside(frame, roles.weight, matured, column(roles.weight) > 0)
+    if roles.amount:
+        checks["amount"] = _first_outside(frame, roles.amount, matured & (kind > 0), column(roles.amount) >= 0)
+
+    kinds = rules.positive or ("1",)
+    totals = checks | {
+        "rows": F.count("*"),
+        "matured": F.count_if(matured),
+        "counts": F.array(*(F.count_if(matured & (kind == number)) for number in range(len(kinds) + 1))),
+        "days": _span(F.when(matured, F.lit(None).cast("date") if day is None else day)),
+        "time_span": _span(F.when(matured, seconds)),
+    }
+    found = rows.agg(*(total.alias(name) for name, total in totals.items())).collect()[0]
+    _report_faults(found.asDict(), roles)
+    if both_classes:
+        _require_both_classes(found, roles, rules)
+    if roles.id and (unique_ids or label_table is not None):
+        require_unique_ids(frame, roles.id)
+
+    return Labelled(
+        frame=rows.where(matured).drop(LISTED),
+        kinds=kinds,
+        counts=tuple(found.counts),
+        unlabelled=found.matured - sum(found.counts),
+        immature=found.rows - found.matured,
+        days=found.days and tuple(found.days),
+        time_span=found.time_span and tuple(found.time_span),
+    )
+
+
+def _label_table(frame: DataFrame, rules: LabelRules, given: DataFrame | None) -> DataFrame | None:
+    if rules.positives_only and given is None and rules.label_table is None:
+        raise RarecutError("--positives-only describes a label table, and there is none. Name it with --label-table.")
+    if rules.positives_only and rules.label_delay is None:
+        raise RarecutError(
+            "--positives-only counts every row that is not listed as negative, which is wrong for rows whose report "
+            "has yet to come. Say how many days that takes with --label-delay."
+        )
+    if given is None and rules.label_table is not None:
+        from rarecut.lake import read_table
+
+        return read_table(frame.sparkSession, rules.label_table)
+    return given
+
+
+def _matured(day: Column | None, delay: int | None, as_of: str | date | None, timezone: str) -> Column:
+    if delay is None and as_of is None:
+        return F.lit(True)
+    if day is None:
+        raise RarecutError(
+            f"{'--as-of' if delay is None else '--label-delay'} needs each row's day, and there is none. "
+            "Name a date or timestamp column with --time; a numeric one only orders rows."
+        )
+    return day <= F.lit((today(timezone) if as_of is None else parse_day(as_of)) - timedelta(days=delay or 0))
+
+
+def _span(value: Column) -> Column:
+    return F.when(F.count(value) > 0, F.array(F.min(value), F.max(value)))
+
+
+def _first_outside(frame: DataFrame, name: str, among: Column, in_range: Column) -> Column:
+    """As text, one value among these rows that is out of range, null or not finite."""
+    held = frame.schema[name].dataType
+    if not isinstance(held, T.NumericType):
+        raise RarecutError(f"The column {name!r} holds {held.simpleString()}, but a weight or amount must be a number.")
+    valid = F.coalesce(in_range & (column(name).cast("double") < float("inf")), F.lit(False))
+    return F.min(F.when(among & ~valid, F.coalesce(column(name).cast("string"), F.lit("null"))))
+
+
+def _report_faults(found: dict[str, Any], roles: Roles) -> None:
+    if found.get("label") is not None:
+        raise unreadable_label(roles.label, found["label"])
+    if found.get("time") is not None:
+        raise RarecutError(
+            f"The time column {roles.time!r} holds {found['time']!r}, which is not a time. Write times as "
+            "2025-01-31 or 2025-01-31T09:30:00; for a CSV, --csv-option timestampFormat=PATTERN reads other forms."
+        )
+    for role, name, rule in (
+        ("weight", roles.weight, "every weight must be a finite number above 0"),
+        ("amount", roles.amount, "every positive row needs a finite amount of 0 or more"),
+    ):
+        if found.get(role) is not None:
+            raise RarecutError(
+                f"The {role} column {name!r} holds {found[role]}, but {rule}. "
+                "Correct those rows, or leave them out with --where."
+            )
+    if found.get("overruled"):
+        warnings.warn(
+            f"The table's own column {roles.label!r} conflicts with the label table in {found['overruled']:,} row(s). "
+            "The label table is used.",
+            RarecutWarning,
+            stacklevel=4,
+        )
+
+
+def _require_both_classes(found: Row, roles: Roles, rules: LabelRules) -> None:
+    negatives, *rare = found.counts
+    if not found.rows:
+        raise RarecutError("The table has no rows. Check --input and --where.")
+    if not found.matured:
+        raise RarecutError(
+            f"None of the {found.rows:,} rows is old enough to have a label. "
+            "Give older rows, a later --as-of or a shorter --label-delay."
+        )
+    joined = "listed" in found.asDict()
+    if joined and not found.listed:
+        raise RarecutError(f"No id in the label table matches one in the table. Check the column {roles.id!r} in both.")
+    left_out = f" ({found.rows - found.matured:,} more are too new to count)" if found.rows > found.matured else ""
+    if not negatives + sum(rare):
+        raise RarecutError(f"The label {roles.label!r} is null in all {found.matured:,} rows{left_out}. Check --label.")
+    if absent := [name for name, count in zip(rules.positive, rare, strict=False) if not count]:
+        raise RarecutError(
+            f"--positive names {absent[0]!r}, but the label {roles.label!r} has that value in none of "
+            f"{found.matured:,} rows{left_out}. Check its spelling, or take it off the list."
+        )
+    if not negatives or not sum(rare):
+        raise RarecutError(
+            f"The label {roles.label!r} has only one class: {sum(rare):,} positive and {negatives:,} negative "
+            f"rows{left_out}. Give rows of both classes"
+            + (", or --positives-only if the label table lists only the rare one." if joined else ".")
+        )

@@ -1,0 +1,59 @@
+"""A bounded sample of the labelled rows, the same under any partitioning."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType
+
+from rarecut.features import LabelledSample
+from rarecut.spark.batches import collect_table
+from rarecut.spark.inputs.columns import GROUP, KEY, KIND, TIME, WEIGHT
+
+MOST_ROWS = 300_000
+MOST_CELLS = 8_000_000
+COPIES = "_rarecut_copies"
+GAPS = "_rarecut_gaps"
+DRAWS = 2**40
+
+
+def sampling_rates(counts: Sequence[int], width: int) -> list[float]:
+    """The share of each kind to keep. The rare kinds may fill a third of the sample, or what the common one leaves."""
+    most = min(MOST_ROWS, MOST_CELLS // max(width, 1))
+    room = max(most / 3, most - counts[0])
+    kept = [0.0] * len(counts)
+    for place, kind in enumerate(sorted(range(1, len(counts)), key=counts.__getitem__)):
+        kept[kind] = min(counts[kind], (room - sum(kept)) / (len(counts) - 1 - place))
+    kept[0] = min(counts[0], most - sum(kept))
+    return [part / count if count else 1.0 for part, count in zip(kept, counts, strict=True)]
+
+
+def _gaps(frame: DataFrame) -> Column:
+    """Spark's hashes skip nulls, so (null, 1) and (1, null) share a key. This tells them apart."""
+    arrays = [field.name for field in frame.schema if isinstance(field.dataType, ArrayType)]
+    inner = (F.transform(name, lambda element: element.isNull()) for name in arrays)
+    return F.xxhash64(*(F.col(name).isNull() for name in frame.columns), *inner)
+
+
+def sample_rows(frame: DataFrame, rates: Sequence[float], *, repeats: bool, seed: int) -> LabelledSample:
+    """`frame` holds the inputs and the working columns. Under `repeats`, equal rows share a key."""
+    frame = frame.withColumn(GAPS, _gaps(frame) if repeats else F.lit(0))
+    if min(rates) < 1:
+        # A hash would take all of a repeated row's copies or none, so they are counted and sampled in proportion.
+        counted = frame.groupBy(frame.columns).agg(F.count("*").alias(COPIES)) if repeats else frame
+        rate = F.array(*map(F.lit, rates))[F.col(KIND)]
+        draw = F.pmod(F.xxhash64(F.col(KEY), F.lit(f"sample {seed}")), F.lit(DRAWS)) / DRAWS
+        copies = F.floor((F.col(COPIES) if repeats else F.lit(1)) * rate + draw)
+        table = collect_table(counted.withColumn(COPIES, copies).where(F.col(COPIES) > 0))
+        table = table.take(np.repeat(np.arange(len(table)), table[COPIES].to_numpy())).drop_columns(COPIES)
+    else:
+        table = collect_table(frame)
+    working = (KEY, KIND, WEIGHT, GROUP, TIME, GAPS)
+    table = table.sort_by([(name, "ascending") for name in working])
+    keys, kinds, groups = (table[name].cast(pa.int64()).to_numpy() for name in (KEY, KIND, GROUP))
+    weights, times = (table[name].cast(pa.float64()).to_numpy() for name in (WEIGHT, TIME))
+    return LabelledSample(
+        table.drop_columns(list(working)), kinds, weights, 1 / np.array(rates)[kinds], keys, groups, times
+    )

@@ -1,0 +1,1 @@
+"""One file for each job, which reads top to bottom."""

@@ -1,0 +1,93 @@
+"""Applying a threshold, its coin and a cap on alerts, in native Spark."""
+
+from collections.abc import Iterable
+from numbers import Integral
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from rarecut.errors import RarecutError
+from rarecut.spark.inputs.columns import column
+from rarecut.thresholds import Threshold
+from rarecut.thresholds.coin import COIN_DIGITS, coin_prefix
+
+MAX_ALERTS = 10_000_000  # one task sorts this many
+_PLACE = "_rarecut_place"
+
+
+def identity_text(frame: DataFrame, id: str | None, value_columns: Iterable[str]) -> Column:
+    """What the coin hashes: the id as text, or the row's values where it has no id."""
+    values = _hash_of(frame, value_columns)
+    if id is None:
+        return values
+    if isinstance(frame.schema[id].dataType, T.TimestampType):  # as text it would follow the session's time zone
+        return F.coalesce(F.unix_micros(column(id)).cast("string"), values)
+    return F.coalesce(column(id).cast("string"), values)
+
+
+def decision(score: Column, identity: Column, threshold: Threshold, seed: int) -> tuple[Column, Column]:
+    """The columns flag_probability and flagged. A null or NaN score gets 0 and false."""
+    score, t, p = score.cast("double"), threshold.t, threshold.p
+    above = (score > t) & ~F.isnan(score)  # to Spark, NaN is above every number
+    heads = F.conv(_toss(identity, seed), 16, 10).cast("long") < p * 16**COIN_DIGITS if 0 < p < 1 else F.lit(p == 1)
+    probability = F.when(score == t, p).when(above, 1.0).otherwise(0.0)
+    return probability, F.when(score == t, heads).when(above, True).otherwise(False)
+
+
+def check_max_alerts(max_alerts: int) -> None:
+    if not (isinstance(max_alerts, Integral) and 0 <= max_alerts <= MAX_ALERTS):
+        raise RarecutError(f"--max-alerts is {max_alerts!r}. Give a whole number from 0 to {MAX_ALERTS:,}.")
+
+
+def cap_alerts(scored: DataFrame, max_alerts: int, *, identity: Column, seed: int, prefix: str = "") -> DataFrame:
+    """Keep the highest scores flagged, and mark the other alerts as capped. The frame is read more than once.
+
+    Ties go by the coin, and between repeated ids by the rest of the row, so no partitioning changes the result.
+    """
+    check_max_alerts(max_alerts)
+    flagged, score = column(prefix + "flagged"), column(prefix + "score")
+    tiebreak = F.concat(_toss(identity, seed), _hash_of(scored, scored.columns))
+    alerts = scored.where(flagged).select((-score).alias("lowness"), tiebreak.alias("tiebreak"))
+    # Only the first row past the cap comes to the driver.
+    leaders = alerts.orderBy(*alerts.columns).limit(int(max_alerts) + 1).groupBy(*alerts.columns).count()
+    ((count, last),) = leaders.agg(F.sum("count"), F.max(F.struct(*leaders.columns))).collect()
+    if (count or 0) <= max_alerts:
+        return scored
+
+    def capped(rows: DataFrame, surplus: Column) -> DataFrame:
+        status = F.when(surplus, "capped").otherwise(column(prefix + "score_status"))
+        return rows.withColumns({prefix + "flagged": flagged & ~surplus, prefix + "score_status": status})
+
+    lowness, edge, copies = last
+    tied = flagged & (score == -lowness)
+    past_cap = (flagged & (score < -lowness)) | (tied & (tiebreak >= edge))
+    if copies == 1:
+        return capped(scored, past_cap)
+    # The cap falls among identical rows, so it does not matter which of them stay. One partition numbers them 0, 1...
+    at_edge = tied & (tiebreak == edge)
+    identical = scored.where(at_edge).repartition(1).withColumn(_PLACE, F.monotonically_increasing_id())
+    identical = capped(identical, F.col(_PLACE) >= copies - 1).drop(_PLACE)
+    return capped(scored.where(~at_edge), past_cap).unionByName(identical)
+
+
+def _toss(identity: Column, seed: int) -> Column:
+    """`coin_tosses`, as hexadecimal digits."""
+    return F.substring(F.sha2(F.concat(F.lit(coin_prefix(seed)), F.coalesce(identity, F.lit(""))), 256), 1, COIN_DIGITS)
+
+
+def _hash_of(frame: DataFrame, names: Iterable[str]) -> Column:
+    """Text that depends on these columns' values, and not on their order or on which numeric type holds them."""
+    values = []
+    for name in sorted(names):
+        value, held = column(name), frame.schema[name].dataType
+        if isinstance(held, T.NumericType):
+            values.append(value.cast("double"))
+            if isinstance(held, T.LongType):  # a double merges neighbours above 2 ** 53
+                values.append(F.when(~value.between(-(2**53), 2**53), value))
+        elif isinstance(held, T.StringType | T.BooleanType | T.DateType | T.TimestampType):
+            values.append(value)
+        else:  # a map, at any depth, cannot be hashed
+            values.append(F.to_json(F.array(value), {"timeZone": "UTC"}))
+        values.append(value.isNull())  # the hash alone skips a null
+    return F.xxhash64(F.lit(0), *values).cast("string")

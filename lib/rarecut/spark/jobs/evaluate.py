@@ -1,0 +1,173 @@
+"""How a scored table did, once its labels are known."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import date
+from functools import cache
+from numbers import Integral
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from rarecut.errors import RarecutError
+from rarecut.filesystem.files import Location
+from rarecut.model.roles import Roles
+from rarecut.model.version import Model
+from rarecut.runtime.trained import TrainedModel
+from rarecut.spark.inputs.columns import KIND, column
+from rarecut.spark.inputs.days import day_of
+from rarecut.spark.inputs.labels import label_settings, with_labels
+from rarecut.spark.metrics.confusion import count_by_day, outcome_rows
+from rarecut.spark.metrics.drift import score_drift
+from rarecut.spark.metrics.histogram import ScoredRows, number_column
+from rarecut.spark.metrics.ranking import WHOLE, Ranking, card_precision, rank
+from rarecut.store import Store
+from rarecut.thresholds import ScoreHistogram, parse_measure
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_TOP = 100_000
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    """`summary` holds the figures as JSON values: for the whole table, and for each day under "by_day"."""
+
+    summary: dict[str, Any]
+    _model: Model | None
+    _histogram: Callable[[], ScoreHistogram]  # one more pass, which only charts need
+
+    def plot(self) -> "Figure":
+        from rarecut.report import plot_evaluation
+
+        return plot_evaluation(self._histogram(), self._model.threshold if self._model else None, self.summary)
+
+    def write_report(self, path: Location) -> None:
+        """Write the self-contained HTML report."""
+        from rarecut.report import write_report
+
+        log.info("Writing the report")
+        write_report(path, model=self._model, histogram=self._histogram(), evaluation=self.summary)
+
+    def __repr__(self) -> str:
+        shown = ("average_precision", "roc_auc", "precision", "recall", "precision_at_top")
+        figures = [f"{name}={value:.4g}" for name in shown if (value := self.summary.get(name)) is not None]
+        return f"Evaluation({', '.join(figures)})"
+
+    def _repr_html_(self) -> str:
+        from rarecut.report import summary_html
+
+        return summary_html("Evaluation", self.summary)
+
+
+def check_top(top: int) -> None:
+    if not (isinstance(top, Integral) and 1 <= top <= MAX_TOP):
+        raise RarecutError(f"--top is {top!r}. Give a whole number from 1 to {MAX_TOP:,}.")
+
+
+def evaluate(
+    scored: DataFrame,
+    *,
+    label: str,
+    positive: Iterable[str] = (),
+    label_table: DataFrame | str | None = None,
+    positives_only: bool = False,
+    label_delay: int | None = None,
+    as_of: str | date | None = None,
+    model: TrainedModel | Model | Location | None = None,
+    id: str | None = None,
+    group: str | None = None,
+    time: str | None = None,
+    weight: str | None = None,
+    timezone: str | None = None,
+    top: int = 100,
+    prefix: str = "",
+    report: Location | None = None,
+) -> Evaluation:
+    """Average precision, ROC AUC, the confusion matrix and precision among each day's `top`, by card with `group`.
+
+    The model supplies the id, time, weight and time zone, and for its own label the rare kinds and the delay. Rows
+    without a score or a label are counted and left out; unlabelled ones still count as alerts and take top places.
+    The table is read several times, so write a lazily scored one out first.
+    """
+    check_top(top)
+    score = number_column(scored, prefix + "score")
+    used = _model_of(scored, model, prefix)
+    timezone = timezone or (used.timezone if used else "UTC")
+    roles = _roles(scored, Roles(label=label, id=id, group=group, time=time, weight=weight), used, timezone, prefix)
+    day = day_of(scored, roles.time, timezone) if roles.time else None
+    rules, labels = label_settings(positive, label_table, positives_only, label_delay)
+    if used and used.roles.label == label:
+        delay = used.labels.label_delay if label_delay is None and day is not None else label_delay
+        rules = rules.model_copy(update={"positive": rules.positive or used.labels.positive, "label_delay": delay})
+    labelled = with_labels(scored, roles, rules, label_table=labels, as_of=as_of, timezone=timezone, both_classes=False)
+
+    log.info("Ranking the scores")
+    weights = column(roles.weight).cast("double") if roles.weight else None
+    rows = outcome_rows(labelled.frame, score, weights, day, group, prefix)
+    days = count_by_day(rows)
+    whole: Mapping[str, Any] = days.pop(WHOLE, Counter())
+    if not (whole["positives"] and whole["negatives"]):
+        raise RarecutError(
+            f"Evaluating needs both classes, and {whole['positives']:,} positive and {whole['negatives']:,} negative "
+            f"rows have a score. Of the rest, {whole['unscored']:,} have no score, {whole['unlabelled']:,} no label, "
+            f"and {labelled.immature:,} are too new to have one. Check --label and --positive, or give more days."
+        )
+    rows = rows.where(F.col("score").isNotNull())
+    rankings = rank(rows, whole["rows"], int(top))
+    at_top = {name: ranking.precision_at_top for name, ranking in rankings.items()}
+    if group:
+        at_top = card_precision(rows if days else rows.withColumn("day", F.lit(WHOLE)), int(top))
+    if days:
+        known = [value for name in days if (value := at_top.get(name)) is not None]
+        at_top[WHOLE] = fmean(known) if known else None
+
+    def figures(name: str, counts: Mapping[str, Any]) -> dict[str, Any]:
+        ranking = rankings.get(name, Ranking())._replace(precision_at_top=at_top.get(name))
+        return {**ranking._asdict(), **counts}
+
+    summary = figures(WHOLE, whole) | {"label": label, "group": group, "weight": roles.weight, "top": int(top)}
+    summary |= {"immature": labelled.immature, "version": used.version if used else None}
+    if "alerts" in whole:
+        summary["alerts_per_day"] = whole["alerts"] / len(days) if days else None
+        if used and prefix + "score_status" in scored.columns:
+            summary["drift"] = score_drift(labelled.frame, used, prefix)
+    summary["by_day"] = [{"day": name} | figures(name, days[name]) for name in sorted(days)]
+
+    amount = column(roles.amount) if roles.amount else None
+    charted = ScoredRows.of(labelled.frame, score=score, kind=F.col(KIND), weight=weights, amount=amount, day=day)
+    result = Evaluation(summary, used, cache(charted.histogram))
+    if report is not None:
+        result.write_report(report)
+    return result
+
+
+def _model_of(scored: DataFrame, model: TrainedModel | Model | Location | None, prefix: str) -> Model | None:
+    """From a store, the newest version that decided these rows, which may no longer be the current one."""
+    if model is None or isinstance(model, TrainedModel | Model):
+        return model.model if isinstance(model, TrainedModel) else model
+    store, name = Store(model), prefix + "model_version"
+    newest = scored.agg(F.max(column(name))).collect()[0][0] if name in scored.columns else None
+    return store.load(newest if newest in store.versions() else None, check_index=False)
+
+
+def _roles(scored: DataFrame, given: Roles, model: Model | None, timezone: str, prefix: str) -> Roles:
+    """Fill in the columns that the user did not name, where the table has them."""
+    stored = model.roles if model else given
+
+    def present(*names: str | None) -> list[str]:
+        return [name for name in names if name is not None and name in scored.columns]
+
+    times = [name for name in present(stored.time, prefix + "score_date") if day_of(scored, name, timezone) is not None]
+    defaults = {"id": present(stored.id, "id"), "time": times, "weight": present(stored.weight)}
+    if model and parse_measure(model.goal.measure).needs_amounts:
+        defaults["amount"] = present(stored.amount)
+    return given.model_copy(
+        update={role: names[0] for role, names in defaults.items() if names and getattr(given, role) is None}
+    )

@@ -1,0 +1,75 @@
+"""What a scored table's decisions came to, counted for each day and for the whole."""
+
+from typing import Any
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import BooleanType, NumericType
+
+from rarecut.errors import RarecutError
+from rarecut.spark.inputs.columns import KIND, column
+from rarecut.spark.metrics.ranking import by_day_and_whole
+
+VERSIONS = {"versions": "model_version", "scorer_versions": "scorer_version"}
+
+
+def outcome_rows(
+    labelled: DataFrame, score: Column, weight: Column | None, day: Column | None, group: str | None, prefix: str
+) -> DataFrame:
+    """The columns that `count_by_day` and ranking.py read. A table of bare scores has no `flagged` or versions."""
+    weight = F.lit(1.0) if weight is None else weight
+    columns = {
+        "day": (F.lit(None) if day is None else day).cast("string"),
+        "score": F.when(~F.isnan(score), score),
+        "weight": weight,
+        "positive": F.when(F.col(KIND) > 0, weight).otherwise(0.0),
+        "negative": F.when(F.col(KIND) == 0, weight).otherwise(0.0),
+    }
+    if group:
+        columns["card"] = column(group)
+    if (name := prefix + "flagged") in labelled.columns:
+        if not isinstance(held := labelled.schema[name].dataType, BooleanType | NumericType):
+            raise RarecutError(f"The column {name!r} holds {held.simpleString()}. Cast it to boolean, or drop it.")
+        columns["flagged"] = F.coalesce(column(name).cast("boolean"), F.lit(False))
+    columns |= {name: column(prefix + name) for name in VERSIONS.values() if prefix + name in labelled.columns}
+    return labelled.select(*(value.alias(name) for name, value in columns.items()))
+
+
+def count_by_day(rows: DataFrame) -> dict[str, dict[str, Any]]:
+    """Rows are counted; the confusion matrix and the alerts are sums of weights. A rate of 0/0 is None."""
+    scored, weight = F.col("score").isNotNull(), F.col("weight")
+    positive, negative = scored & (F.col("positive") > 0), scored & (F.col("negative") > 0)
+    unlabelled = scored & ~positive & ~negative
+
+    def weight_of(chosen: Column) -> Column:
+        return F.sum(F.when(chosen, weight).otherwise(0.0))
+
+    def share(part: Column, whole: Column) -> Column:
+        return F.try_divide(weight_of(part & whole), weight_of(whole))
+
+    totals = {
+        "rows": F.count("*"),
+        "positives": F.count_if(positive),
+        "negatives": F.count_if(negative),
+        "unlabelled": F.count_if(unlabelled),
+        "unscored": F.count_if(~scored),
+    }
+    if "flagged" in rows.columns:
+        flagged = scored & F.col("flagged")
+        totals |= {
+            "flagged": F.count_if(flagged),
+            "tn": weight_of(negative & ~flagged),
+            "fp": weight_of(negative & flagged),
+            "fn": weight_of(positive & ~flagged),
+            "tp": weight_of(positive & flagged),
+            "precision": share(positive, flagged & ~unlabelled),
+            "recall": share(flagged, positive),
+            "fpr": share(flagged, negative),
+            "alert_rate": share(flagged, scored),
+            "alerts": weight_of(flagged),
+            "unlabelled_alerts": weight_of(unlabelled & flagged),
+            "lowest_flagged_score": F.min(F.when(flagged & (F.abs("score") < float("inf")), F.col("score"))),
+        }
+    totals |= {key: F.array_sort(F.collect_set(name)) for key, name in VERSIONS.items() if name in rows.columns}
+    found = by_day_and_whole(rows).groupBy("day").agg(*(total.alias(name) for name, total in totals.items()))
+    return {day: dict(zip(totals, values, strict=True)) for day, *values in found.collect()}

@@ -1,0 +1,191 @@
+"""The score histogram of a DataFrame, in one reduce."""
+
+import io
+import re
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import redirect_stdout
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import or_
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from rarecut.arrays import Floats
+from rarecut.errors import RarecutError
+from rarecut.spark.inputs.columns import column, require_columns
+from rarecut.spark.inputs.days import day_of
+from rarecut.spark.inputs.kinds import UNREADABLE, label_kind, unreadable_label
+from rarecut.spark.inputs.labels import label_settings
+from rarecut.thresholds import ScoreHistogram
+from rarecut.thresholds.arithmetic import HEAVIEST, LAST_BIN, bin_position, from_digits, to_digits
+from rarecut.thresholds.rows import AMOUNT, NEGATIVE, POSITIVE, ROWS, UNLABELLED, Cells, Closeup, check_range
+
+_OPS = SimpleNamespace(abs=F.abs, sqrt=F.sqrt, rint=F.rint, where=lambda test, yes, no: F.when(test, yes).otherwise(no))
+_BAD_LABEL = 3
+_NO_SCORE, _ALL_ROWS = LAST_BIN + 1, LAST_BIN + 2  # a null key would miss Spark's fast hash map
+_STDOUT = threading.Lock()
+
+
+class UnreadableLabelError(RarecutError):
+    """Met during the reduce, which cannot tell the value."""
+
+
+def score_histogram(
+    frame: DataFrame,
+    score: str,
+    label: str,
+    *,
+    positive: Iterable[str] = (),
+    weight: str | None = None,
+    amount: str | None = None,
+    time: str | None = None,
+    timezone: str = "UTC",
+) -> ScoreHistogram:
+    """The histogram for `best_threshold`, in one pass over the scores. It does not depend on the partitioning."""
+    kind = label_kind(frame, label, label_settings(positive, None, False, None)[0].positive)
+    rows = ScoredRows.of(
+        frame,
+        score=number_column(frame, score),
+        kind=kind,
+        weight=number_column(frame, weight) if weight else None,
+        amount=number_column(frame, amount) if amount else None,
+        day=day_of(frame, time, timezone) if time else None,
+    )
+    try:
+        return rows.histogram()
+    except UnreadableLabelError:
+        value = frame.where(kind == UNREADABLE).agg(F.min(column(label).cast("string"))).collect()[0][0]
+        raise unreadable_label(label, value) from None
+
+
+def number_column(frame: DataFrame, name: str) -> Column:
+    require_columns(frame, [name])
+    held = frame.schema[name].dataType
+    if not isinstance(held, T.NumericType | T.BooleanType):
+        raise RarecutError(
+            f"The column {name!r} holds {held.simpleString()}, not numbers. Name a numeric column, or cast this one."
+        )
+    return column(name).cast("double")
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    """`frame` has the columns score, label and fold, and weight and amount where `summed` lists them."""
+
+    frame: DataFrame
+    summed: tuple[str, ...]
+    days: DataFrame | None
+
+    @classmethod
+    def of(
+        cls,
+        frame: DataFrame,
+        *,
+        score: Column,
+        kind: Column,
+        weight: Column | None = None,
+        amount: Column | None = None,
+        day: Column | None = None,
+        fold: Column | None = None,
+    ) -> "ScoredRows":
+        label = F.when(kind == 0, NEGATIVE).when(kind > 0, POSITIVE).when(kind < 0, _BAD_LABEL).otherwise(UNLABELLED)
+        summed = {}
+        if weight is not None:
+            summed["weight"] = F.coalesce(weight.cast("double"), F.lit(np.nan))
+        if amount is not None:
+            known = F.when((kind > 0) & ~F.isnan(amount), amount.cast("double")).otherwise(0.0)
+            summed["amount"] = known * summed.get("weight", 1.0)
+        columns = {"score": score.cast("double"), "label": label, "fold": F.lit(0) if fold is None else fold} | summed
+        days = None if day is None else frame.select(day.alias("day")).distinct()
+        return cls(frame.select(*(value.alias(name) for name, value in columns.items())), tuple(summed), days)
+
+    def histogram(self) -> ScoreHistogram:
+        score = F.col("score")
+        # Most kNN scores are 0, and need no square roots. To Spark, NaN is above infinity.
+        bins = F.when(score == 0, 0).when(score <= np.inf, bin_position(score, _OPS).cast("int")).otherwise(_NO_SCORE)
+        keyed = self.frame.withColumn("key", bins * 4 + F.col("label"))  # one integer hashes faster than two
+        if self.summed or not _is_plain_scan(self.frame):
+            cells = self._collect(self._reduce(keyed, "key"))
+        else:
+            # Hashing a row costs more than reading it, and here the rows can be counted without reading them. So the
+            # negatives that score 0 are not hashed: they are what the other cells leave over.
+            others = self._reduce(keyed.where((F.col("label") != NEGATIVE) | ~score.eqNullSafe(0.0)), "key")
+            everything = self.frame.agg(F.lit(_ALL_ROWS * 4 + NEGATIVE), F.lit(0.0), F.lit(0.0), F.count("*"))
+            cells = self._collect(others.union(everything))
+            zeros = cells.bin == _ALL_ROWS
+            cells.sums[:AMOUNT, zeros] -= cells.sums[ROWS, ~zeros].sum()
+            cells.bin[zeros] = 0
+            cells = cells.take(cells.sums[ROWS] > 0)
+        scored = cells.bin != _NO_SCORE
+        return replace(
+            ScoreHistogram.from_cells(cells.take(scored)),
+            unscored=int(cells.sums[ROWS, ~scored].sum()),
+            days=frozenset(() if self.days is None else (day for (day,) in self.days.collect())) - {None},
+        )
+
+    def closer(self, closeup: Closeup) -> Cells:
+        inside = self.frame.where(reduce(or_, (F.col("score").between(low, high) for low, high in closeup.ranges)))
+        binned = inside.withColumn("bin", F.col("score")) if closeup.edges is None else _bin(inside, closeup.edges)
+        return self._collect(self._reduce(binned, "bin", "label"))
+
+    def by_fold(self, edges: Floats, folds: int) -> list[Cells]:
+        """Each fold's cells, in the bins that start at these edges."""
+        binned = _bin(self.frame.where(F.col("score") <= np.inf), edges)
+        reduced = self._reduce(binned.withColumn("bin", F.col("bin") * folds + F.col("fold")), "bin", "label")
+        cells = self._collect(reduced)
+        bins, fold_of = np.divmod(cells.bin, folds)
+        return [cells._replace(bin=bins).take(fold_of == fold) for fold in range(folds)]
+
+    def _reduce(self, rows: DataFrame, *by: str) -> DataFrame:
+        totals = {"low": F.min("score"), "high": F.max("score"), "rows": F.count("*")}
+        for name in self.summed:
+            # A value out of range is refused below, and must not overflow before that.
+            rows = rows.withColumn(f"safe_{name}", F.when(F.col(name).between(0, HEAVIEST), F.col(name)).otherwise(0.0))
+            safe = F.col(f"safe_{name}")
+            totals |= {f"least_{name}": F.min(name), f"greatest_{name}": F.max(name)}
+            for total, value in ((name, safe), (f"{name}_squared", safe * safe)):
+                totals[total] = from_digits([F.sum(digit.cast("long")) for digit in to_digits(value, _OPS)])
+        return rows.groupBy(*by).agg(*(total.alias(name) for name, total in totals.items()))
+
+    def _collect(self, reduced: DataFrame) -> Cells:
+        collected = reduced.collect()
+        table = np.array([tuple(row) for row in collected], dtype=np.float64).reshape(-1, len(reduced.columns))
+        found = dict(zip(reduced.columns, table.T, strict=True))
+        if "key" in found:
+            found["bin"], found["label"] = np.divmod(found["key"], 4)
+
+        if (found["label"] == _BAD_LABEL).any():
+            raise UnreadableLabelError("Some labels are not 0/1, true/false or yes/no. Name the rare ones: --positive.")
+        for name in self.summed if collected else ():
+            check_range(name, found[f"least_{name}"].min(), found[f"greatest_{name}"].max())
+        weights = [found.get(name, found["rows"]) for name in ("rows", "weight", "weight_squared")]
+        amounts = [found.get(name, np.zeros(len(table))) for name in ("amount", "amount_squared")]
+        heaviest = found.get("greatest_weight", np.ones(len(table)))
+        labels = found["label"].astype(np.int64)
+        return Cells(found["bin"], labels, found["low"], found["high"], heaviest, np.stack(weights + amounts))
+
+
+def _is_plain_scan(frame: DataFrame) -> bool:
+    """Whether the frame only selects from Parquet or a cache, whose metadata count its rows. Any other plan says no."""
+    with _STDOUT, redirect_stdout(io.StringIO()) as plan:
+        frame.explain()
+    steps = re.findall(r"^[-+*()\d ]*(FileScan \w+|[A-Z]\w+)", plan.getvalue(), flags=re.MULTILINE)
+    sources = [step for step in steps if step not in ("AdaptiveSparkPlan", "Project", "ColumnarToRow")]
+    return sources[:1] in (["FileScan parquet"], ["InMemoryTableScan"])
+
+
+def _bin(rows: DataFrame, edges: Floats) -> DataFrame:
+    """Add each row's bin. Spark SQL has no binary search."""
+
+    def with_bins(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            bins = pa.array(np.searchsorted(edges, batch["score"].to_numpy(), side="right"))
+            yield pa.RecordBatch.from_arrays([*batch.columns, bins], [*batch.schema.names, "bin"])
+
+    return rows.mapInArrow(with_bins, T.StructType([*rows.schema, T.StructField("bin", T.LongType())]))

@@ -1,0 +1,1 @@
+"""Building the index on the executors, and searching it under either plan."""
