@@ -49,7 +49,7 @@ def check_nightly_promises(spark, name, format):
     assert rerun.published().count() == 2
     with pytest.raises(Exception, match="a task failed"):
         rerun.publish(failing(spark))
-    with pytest.raises(RarecutError, match="Add --date DAY"):
+    with pytest.raises(RarecutError, match="Add `date` DAY"):
         Output(spark, name)
     columns = ("score_date", "id", "amount", F.col("neighbors")[0]["id"])
     expected = [(DAY_2, BIG, 8, None), (DAY_2, BIG + 1, 8, None), (DAY_3, BIG, None, "a")]

@@ -1,10 +1,43 @@
 """What rarecut raises and warns. Each message gives the value, the reason and the way out."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
+# Quoted text is a user's own, or a command to type, and stays as it is.
+_QUOTED = r"""(?<!\w)(?:'[^']*'|"[^"]*"|`[^`]*`)"""
+_CSV_OPTION = r"--csv-option (?:'(?P<quoted_pair>\w+=[^']*)'|(?P<pair>\w+=[^\s,;)]*?)(?=\.?(?:[\s,;)]|$)))"
+_FLAG = r"(?<![\w/.-])--(?P<flag>[a-z][a-z-]*)(?: (?P<value>\d+(?![\d,-]\d)\b|knn\b|snn\b))?"
+_KEYWORDS = {"csv-option": "csv_options", "constraint": "constraints"}
 
-class RarecutError(ValueError):
+
+def with_keywords(message: str) -> str:
+    """A message that names flags, such as `--max-alerts 5`, as it reads in Python: `max_alerts=5`."""
+
+    def respell(found: re.Match[str]) -> str:
+        if pair := found["quoted_pair"] or found["pair"]:
+            key, _, value = pair.partition("=")
+            return f"`csv_options={ {key: value} }`"
+        if not (flag := found["flag"]):
+            return found[0]
+        keyword, value = _KEYWORDS.get(flag, flag.replace("-", "_")), found["value"]
+        return f"`{keyword}`" if value is None else f"`{keyword}={value if value.isdecimal() else repr(value)}`"
+
+    return re.sub(f"{_CSV_OPTION}|{_QUOTED}|{_FLAG}", respell, message)
+
+
+class _Message(Exception):
+    """Written with flags, which the command line shows as `with_flags`. In Python it names keywords."""
+
+    @property
+    def with_flags(self) -> str:
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return with_keywords(self.with_flags)
+
+
+class RarecutError(_Message, ValueError):
     """A mistake in the data or the settings, which a retry will not mend."""
 
     exit_status = 2
@@ -22,7 +55,7 @@ class DriftError(RarecutError):
     exit_status = 4
 
 
-class RarecutWarning(UserWarning):
+class RarecutWarning(_Message, UserWarning):
     """The result stands, but the user should know why it may mislead."""
 
 

@@ -42,18 +42,18 @@ def test_a_column_takes_the_type_that_holds_every_cell(cells, expected):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (["12,5", "3"], "'12,5'.*Use --csv-option locale=de-DE"),
-        (["1,234.5", "3.5"], "'1,234.5'.*Use --csv-option locale=en-US"),
+        (["12,5", "3"], "'12,5'.*Use `csv_options={'locale': 'de-DE'}"),
+        (["1,234.5", "3.5"], "'1,234.5'.*Use `csv_options={'locale': 'en-US'}"),
         (["$12.50", "$3"], "unit or an unusual sign"),
         (["12.5 kg", "3.0 kg"], "unit or an unusual sign"),
         (["(1.5)", "2"], "unit or an unusual sign"),
         (["−1.5", "2"], "unit or an unusual sign"),
-        (["1.5", "2", "about 3"], "'about 3', among numbers.*text=amount"),
+        (["1.5", "2", "about 3"], "'about 3', among numbers.*'text': 'amount'"),
         (["1", "2", "#DIV/0!"], "among numbers"),
         (["1", "2", "Total"], "delete its row"),
         (["1", "2", "amount"], "delete its row"),
-        (["31/01/2024"], "dateFormat="),
-        (["31 Jan 2024 10:00"], "timestampFormat="),
+        (["31/01/2024"], "'dateFormat'"),
+        (["31 Jan 2024 10:00"], "'timestampFormat'"),
         (["2025-02-28", "2025-02-30"], "'2025-02-30', among dates"),
     ],
 )

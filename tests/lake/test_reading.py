@@ -37,8 +37,8 @@ def test_a_path_without_data_is_not_ready(spark, tmp_path, name):
     [
         ("no_such_table", None, "Cannot read the table no_such_table"),
         ("t; DROP TABLE t", None, "neither a catalog name nor a path"),
-        ("{}/t.parquet", "idd > 0", "--where.*`idd`"),
-        ("{}/t.parquet", "id >", "--where"),
+        ("{}/t.parquet", "idd > 0", "`where`.*`idd`"),
+        ("{}/t.parquet", "id >", "`where`"),
         ("{}/cut.parquet", None, "not a whole Parquet file"),
         ("{}/t.xlsx", None, "Save it as one of those"),
         ("nowhere://bucket/t", None, "Cannot open nowhere://"),

@@ -117,7 +117,7 @@ def test_auto_keeps_k_at_ten_times_the_thinning(rng, scorer):
 
 
 def test_a_small_fixed_k_under_thinning_gets_a_warning(rng):
-    with pytest.warns(RarecutWarning, match="--k 70 or more"):
+    with pytest.warns(RarecutWarning, match="`k=70` or more"):
         chosen(rows_of([rng.random(50)], np.arange(50) < 9), scaling="none", scorer="knn", k=5, thinning=7)
 
 

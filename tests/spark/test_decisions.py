@@ -76,5 +76,5 @@ def test_ties_at_the_cap_go_by_the_coin_under_any_partitioning(scored):
 
 
 def test_a_negative_cap_is_refused(scored):
-    with pytest.raises(RarecutError, match="--max-alerts is -1"):
+    with pytest.raises(RarecutError, match="`max_alerts` is -1"):
         capped_rows(scored, -1)

@@ -104,7 +104,7 @@ def test_late_labels_are_joined_and_a_day_without_positives_has_no_ranking(spark
         ("select 0.5 score, 0 y where false", {}, "0 positive and 0 negative"),
         ("select 0.5 scores, 0 y", {}, "Did you mean 'scores'"),
         ("select 0.5 score, 0 y, 'x' flagged", {}, "'flagged' holds string"),
-        ("select 0.5 score, 0 y", {"top": 0}, "--top is 0"),
+        ("select 0.5 score, 0 y", {"top": 0}, "`top` is 0"),
     ],
 )
 def test_what_cannot_be_evaluated_is_refused(spark, query, options, message):

@@ -61,7 +61,7 @@ def test_kinds_and_unknown_labels_are_counted(table):
     ("columns", "rows", "roles", "options", "message"),
     [
         ("Y2", "(0), (1)", {}, {}, "no column 'y'. Did you mean 'Y2'"),
-        ("y", "(0), (1), (2)", {}, {}, "holds '2'.*--positive"),
+        ("y", "(0), (1), (2)", {}, {}, "holds '2'.*`positive`"),
         ("y", "(array(0))", {}, {}, "holds array<int>"),
         ("y", "(0), (0), (null)", {}, {}, "only one class: 0 positive and 2 negative"),
         ("y", "(1), (1)", {}, {}, "only one class: 2 positive and 0 negative"),
@@ -75,11 +75,11 @@ def test_kinds_and_unknown_labels_are_counted(table):
         ("w, y", "('1', 0), ('2', 1)", {"weight": "w"}, {}, "'w' holds string"),
         ("a, y", "(-9, 0), (-2, 1)", {"amount": "a"}, {}, "'a' holds -2, but every positive"),
         ("t, y", "('2025-01-01', 0), ('1/2/25', 1)", {"time": "t"}, {}, "holds '1/2/25', which is not a time"),
-        ("t, y", "(1, 0), (2, 1)", {"time": "t"}, {"delay": 7}, "--label-delay needs each row's day"),
-        ("y", "(0), (1)", {}, {"as_of": "2025-01-01"}, "--as-of needs each row's day"),
+        ("t, y", "(1, 0), (2, 1)", {"time": "t"}, {"delay": 7}, "`label_delay` needs each row's day"),
+        ("y", "(0), (1)", {}, {"as_of": "2025-01-01"}, "`as_of` needs each row's day"),
         ("t, y", "('2025-01-05', 0)", {"time": "t"}, {"delay": 7, "as_of": "2025-01-06"}, "None of the 1 rows"),
-        ("y", "(0), (1)", {}, {"delay": -1}, "--label-delay is -1"),
-        ("y", "(0), (1)", {}, {"positives_only": True, "delay": 1}, "Name it with --label-table"),
+        ("y", "(0), (1)", {}, {"delay": -1}, "`label_delay` is -1"),
+        ("y", "(0), (1)", {}, {"positives_only": True, "delay": 1}, "Name it with `label_table`"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_value(table, columns, rows, roles, options, message):
@@ -106,7 +106,7 @@ def test_a_chargeback_list_leaves_out_new_rows_of_both_classes(week, table):
     assert kinds_by_id(result) == {0: 0, 1: 1, 2: 0, 3: 0}
     assert (result.immature, result.days) == (3, (date(2025, 1, 1), date(2025, 1, 4)))
     assert result.time_span == (1_735_689_600, 1_735_689_600 + 3 * 86_400)
-    with pytest.raises(RarecutError, match="--label-delay"):
+    with pytest.raises(RarecutError, match="`label_delay`"):
         labelled(week, roles, labels=table("id", "(1)"), **options)
     with pytest.raises(RarecutError, match="Did you mean 'Y'"):
         labelled(week, roles, labels=table("id, Y", "(1, 0)"), delay=3, **options)
@@ -138,7 +138,7 @@ def test_the_label_table_overrules_a_stale_column_with_a_warning(table):
         ("(1), (2)", "(1, 1), (2, 3)", "holds '3'"),
         ("(1), (2)", "(1d, 1), (2d, 0)", "int in the table but double in the label table"),
         ("(1), (2)", "(8, 1), (9, 0)", "No id in the label table matches"),
-        ("(1), (2)", "(1, 1)", "only one class.*--positives-only"),
+        ("(1), (2)", "(1, 1)", "only one class.*`positives_only`"),
         ("(1), (2), (2)", "(1, 1), (2, 0)", "holds 2 in 2 rows"),
     ],
 )
@@ -150,5 +150,5 @@ def test_a_bad_join_is_refused(table, ids, labels, message):
 def test_a_label_table_is_read_by_name_and_needs_an_id(week, table, tmp_path):
     table("id, y", "(1, true), (2, false)").write.parquet(str(tmp_path / "labels"))
     assert labelled(week, {"id": "id"}, labels=tmp_path / "labels").counts == (1, 1)
-    with pytest.raises(RarecutError, match="--id"):
+    with pytest.raises(RarecutError, match="`id`"):
         labelled(week, labels=tmp_path / "labels")

@@ -88,7 +88,7 @@ def test_mistakes_are_refused_and_write_nothing(scored, tmp_path):
     store = store_with(tmp_path, 3.5, Goal(constraints=[BUDGET]))
     with pytest.raises(RarecutError, match="no column 'scorer_version'"):
         retune(scored.drop("scorer_version"), tmp_path)
-    with pytest.raises(RarecutError, match="--window is 0"):
+    with pytest.raises(RarecutError, match="`window` is 0"):
         retune(scored, tmp_path, window=0)
     with pytest.raises(RarecutError, match=f"No threshold reaches {BUDGET} with recall"):
         retune(scored, tmp_path, constraints=["recall >= 0.99"])

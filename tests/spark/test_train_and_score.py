@@ -97,7 +97,7 @@ def test_a_cap_keeps_the_highest_scores_and_only_their_neighbours(spark, model):
 
 def test_a_name_that_collides_needs_a_prefix(spark, model):
     frame = spark.createDataFrame(TODAY).withColumn("Score", F.lit("theirs"))
-    with pytest.raises(RarecutError, match="--prefix"):
+    with pytest.raises(RarecutError, match="`prefix`"):
         rs.score(frame, model, keep="Score")
     assert rs.score(frame, model, keep="Score", prefix="my.").columns[:4] == ["id", "Score", "weight", "my.score"]
 
@@ -123,7 +123,7 @@ def test_trained_days_are_refused_naming_a_version_that_did_not_see_them(spark, 
     for last in ("2025-01-10", "2025-01-20"):
         rs.train(frame.where(F.col("day") <= last), time="day", k=5, **PLAIN).save(tmp_path, promote=True)
 
-    with pytest.raises(RarecutError, match=r"--version 1\b.*--allow-in-sample"):
+    with pytest.raises(RarecutError, match=r"`version=1`.*`allow_in_sample`"):
         rs.score(frame, tmp_path, date="2025-01-15")
     with pytest.raises(RarecutError, match=r"include 2025-01-01.*Every stored version"):
         rs.score(frame, tmp_path)

@@ -138,8 +138,8 @@ def test_missing_scores_are_counted_and_infinite_ones_are_ranked():
         ({"weights": [1, np.nan, 1]}, "One weight is nan"),
         ({"weights": [1, 1e30, 1]}, "One weight is 1e.30"),
         ({"amounts": [0, -5, 0]}, "is -5"),
-        ({"measure": "amount_recall"}, "--amount"),
-        ({"constraints": ["alerts_per_day <= 1"]}, "--time"),
+        ({"measure": "amount_recall"}, "`amount`"),
+        ({"constraints": ["alerts_per_day <= 1"]}, "`time`"),
     ],
 )
 def test_bad_arrays_are_refused(arguments, message):

@@ -48,9 +48,9 @@ def console(*, verbose: bool) -> Iterator[list[str]]:
     show = warnings.showwarning
 
     def gather(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
-        if issubclass(category, RarecutWarning):
-            if str(message) not in gathered:
-                gathered.append(str(message))
+        if isinstance(message, RarecutWarning):
+            if message.with_flags not in gathered:
+                gathered.append(message.with_flags)
         elif verbose:
             show(message, category, *place, **more)
 

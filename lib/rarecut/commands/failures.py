@@ -16,7 +16,7 @@ CAUSE = re.compile(r"^(?:Caused by: |: )?([\w.$]+(?:Error|Exception)\b.*)", re.M
 def failure(error: BaseException) -> dict[str, Any]:
     """The summary of a failed run. Only what is not a user's mistake has a traceback."""
     if isinstance(error, errors.RarecutError):
-        return {"status": error.exit_status, "error": str(error), **getattr(error, "summary", {})}
+        return {"status": error.exit_status, "error": error.with_flags, **getattr(error, "summary", {})}
     if isinstance(error, KeyboardInterrupt):
         return {"status": 1, "error": "Interrupted. Run the command again to complete it."}
     if isinstance(error, PermissionError | NotADirectoryError | IsADirectoryError | FileExistsError):

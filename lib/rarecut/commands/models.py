@@ -30,7 +30,7 @@ def listing(store: Store, number: int) -> dict[str, Any]:
         model = store.load(number, check_index=False)
     except RarecutError as error:
         # One damaged version must not hide those that could replace it.
-        return {"version": number, "error": str(error)}
+        return {"version": number, "error": error.with_flags}
     scorer = model.scorer
     return {
         "version": number,

@@ -51,7 +51,7 @@ def announce(summary: dict[str, Any], outlets: Common) -> int:
     try:
         write_summary(outlets.summary, summary)
     except RarecutError as error:
-        summary = summary if summary["status"] else summary | {"status": 1, "error": str(error)}
+        summary = summary if summary["status"] else summary | {"status": 1, "error": error.with_flags}
     if not (outlets.as_json and streams_are_merged()):
         print(for_people(json.loads(as_json(summary)), bool(outlets.verbose)), file=sys.stderr, flush=True)
     if outlets.as_json:

@@ -139,7 +139,7 @@ def _of_the_cut(model: Model | None, histogram: ScoreHistogram, figures: Mapping
         with warnings.catch_warnings(action="ignore", category=RarecutWarning):
             best, _ = solve(histogram, model.goal)
     except RarecutError as error:
-        yield Advice("The goal cannot be tuned on these rows", str(error))
+        yield Advice("The goal cannot be tuned on these rows", error.with_flags)
         return
     if callable(model.goal.measure):  # the figures are then those of f1
         return
