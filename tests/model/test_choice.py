@@ -39,7 +39,7 @@ def test_held_out_rows_are_later_than_their_reference_and_of_other_groups(rng, t
 
 
 def test_the_figures_compared_are_scikit_learns_on_the_same_splits(rng, monkeypatch):
-    monkeypatch.setattr("rarecut.model.comparison.REACH", EXACT)
+    monkeypatch.setattr("rarecut.model.comparison.COMPARISON_RADIUS", EXACT)
     x = rng.normal(size=(2, 1500))
     rows = rows_of(x, rng.random(1500) < expit(2 * x[0] - 3))
     scores = np.zeros(1500)

@@ -78,23 +78,25 @@ def test_a_hashed_score_depends_on_no_row_order_batch_or_thread():
     (vectors, kinds), (queries, _) = clouds(6, 30_000), clouds(7, 3000)
     order = np.random.default_rng(0).permutation(len(kinds))
     index, shuffled = Index.build(vectors, kinds), Index.build(vectors[order], kinds[order], n_jobs=2)
-    scores = index.shares(queries, [50], reach=0.3)[:, 0]
+    scores = index.shares(queries, [50], probe_radius=0.3)[:, 0]
 
     assert (scores != index.shares(queries, [50])[:, 0]).any()
-    np.testing.assert_array_equal(shuffled.shares(queries[::-1], [5, 50], reach=0.3, n_jobs=2)[::-1, 1], scores)
-    np.testing.assert_array_equal([index.shares(row[None], [50], reach=0.3)[0, 0] for row in queries[:40]], scores[:40])
+    np.testing.assert_array_equal(shuffled.shares(queries[::-1], [5, 50], probe_radius=0.3, n_jobs=2)[::-1, 1], scores)
+    np.testing.assert_array_equal(
+        [index.shares(row[None], [50], probe_radius=0.3)[0, 0] for row in queries[:40]], scores[:40]
+    )
 
 
 def test_a_long_reach_comes_close_to_exact_search_at_a_small_k():
     (vectors, kinds), (queries, _) = clouds(14, 60_000), clouds(15, 1000)
     index = Index.build(vectors, kinds)
     exact = index.class_distances(queries, [5]).distances
-    assert (index.class_distances(queries, [5], reach=1.5).distances != exact).mean() < 0.005
+    assert (index.class_distances(queries, [5], probe_radius=1.5).distances != exact).mean() < 0.005
 
 
 def test_too_few_candidates_widen_the_search():
     vectors, kinds = clouds(8, 5000)
-    scores = Index.build(vectors, kinds).shares(vectors[:20], [5000], reach=0.01)
+    scores = Index.build(vectors, kinds).shares(vectors[:20], [5000], probe_radius=0.01)
     np.testing.assert_array_equal(scores, kinds.mean())
 
 
@@ -107,16 +109,18 @@ def test_a_search_that_runs_out_of_rows_ends_at_the_farthest(rows, common):
     found = index.class_distances(vectors[:3], [400]).distances[:, 0, 0]
     farthest = [squared_distances(vectors[kinds == 0], query).max() for query in vectors[:3]]
     np.testing.assert_allclose(found**2, farthest, rtol=1e-5)
-    np.testing.assert_array_equal(index.shares(vectors[:3], [10_000], reach=0.5), kinds.sum() / 10_000)
+    np.testing.assert_array_equal(index.shares(vectors[:3], [10_000], probe_radius=0.5), kinds.sum() / 10_000)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_calibrated_reach_meets_the_fidelity_on_new_rows(family):
     (vectors, kinds), (sample, rare), (queries, _) = clouds(9, 40_000), clouds(10, 20_000), clouds(11, 4000)
     index = Index.build(vectors, kinds, hash=family)
-    reach = calibrate(lambda reach: index.shares(sample, [50], reach)[:, 0], rare > 0, 0.9).reach
+    probe_radius = calibrate(
+        lambda probe_radius: index.shares(sample, [50], probe_radius)[:, 0], rare > 0, 0.9
+    ).probe_radius
     exact = KNeighborsClassifier(50).fit(vectors, kinds).predict_proba(queries)[:, 1]
-    assert 0 < misses(index.shares(queries, [50], reach)[:, 0], exact).mean() <= 0.1
+    assert 0 < misses(index.shares(queries, [50], probe_radius)[:, 0], exact).mean() <= 0.1
 
 
 def test_a_few_outliers_do_not_widen_pstable_boxes():
@@ -131,7 +135,7 @@ def test_extreme_coordinates_give_finite_distances():
     points = vectors.astype(float) * np.where(np.arange(5000) % 50, 1, 1e300)[:, None]
     for metric in ("euclidean", "cosine"):
         stored = to_vectors(points, metric)
-        found = Index.build(stored, kinds).class_distances(stored[:200], [1], reach=0.2).distances[:, :, 0]
+        found = Index.build(stored, kinds).class_distances(stored[:200], [1], probe_radius=0.2).distances[:, :, 0]
         assert np.isfinite(found).all()
         assert not found[np.arange(200), kinds[:200]].any()
 

@@ -10,7 +10,7 @@ import numpy as np
 from rarecut.arrays import Bools, Floats, Ints, Vectors
 from rarecut.features import FeatureSpace, LabelledSample, fit_features
 from rarecut.features.precision import average_precision
-from rarecut.model.imbalance import REACH, Imbalance, estimate_imbalance
+from rarecut.model.imbalance import COMPARISON_RADIUS, Imbalance, estimate_imbalance
 from rarecut.model.request import AUTO, Request
 from rarecut.model.splits import Split, describe_splits, held_out_splits, random_parts
 from rarecut.neighbors import MAX_K, Index
@@ -137,11 +137,11 @@ def _grid(imbalance: Imbalance) -> Ints:
 def _search(index: Index, queries: Vectors, candidates: list[Candidate]) -> Iterator[tuple[Candidate, Floats]]:
     """One search for each scorer serves all of its candidates."""
     if knn := [each for each in candidates if each.scorer == "knn"]:
-        shares = index.shares(queries, [each.ranks[0] for each in knn], reach=REACH, n_jobs=THREADS)
+        shares = index.shares(queries, [each.ranks[0] for each in knn], probe_radius=COMPARISON_RADIUS, n_jobs=THREADS)
         yield from zip(knn, shares.T, strict=True)
     if snn := [each for each in candidates if each.scorer == "snn"]:
         ranks = sorted({rank for each in snn for rank in each.ranks})
-        found = index.class_distances(queries, ranks, reach=REACH, n_jobs=THREADS)
+        found = index.class_distances(queries, ranks, probe_radius=COMPARISON_RADIUS, n_jobs=THREADS)
         for each in snn:
             distances = found.distances[:, :, np.searchsorted(ranks, each.ranks)]
             yield each, SNNWeights.equal(2, each.ranks).scores(distances, found.at_zero)

@@ -10,7 +10,7 @@ from rarecut.arrays import Floats, Ints, Vectors
 from rarecut.neighbors import MAX_K, Index, LeaveOut
 
 PROBES = 500  # rows at which each estimate is made
-REACH = 0.6  # probing that is close enough to exact search to rank candidates
+COMPARISON_RADIUS = 0.6  # probing that is close enough to exact search to rank candidates
 PEAK, PEAK_Z = 0.9, 1.28  # a quantile, and the standard errors that noise alone adds to it
 
 
@@ -44,7 +44,9 @@ def estimate_imbalance(index: Index, vectors: Vectors, kinds: Ints, weights: Flo
     base_rate, typical = float(np.average(kinds > 0, weights=weights)), float(np.median(weights))
     probes = _spaced(np.flatnonzero(kinds > 0), PROBES)
     ks = np.unique(np.clip(typical * 5 * 2.0 ** np.arange(9), 1, np.clip(weights.sum() / 2, 1, MAX_K)).astype(np.int64))
-    shares = index.shares(vectors[probes], ks.tolist(), reach=REACH, leave_out=LeaveOut(kinds[probes], weights[probes]))
+    shares = index.shares(
+        vectors[probes], ks.tolist(), probe_radius=COMPARISON_RADIUS, leave_out=LeaveOut(kinds[probes], weights[probes])
+    )
     # A small k sees a small region but is noisy, so each k vouches only for the lower end of its Wilson interval.
     top, noise = np.quantile(shares, PEAK, axis=0), PEAK_Z**2 * typical / ks
     lower = (top + noise / 2 - np.sqrt(noise * (top * (1 - top) + noise / 4))) / (1 + noise)

@@ -19,7 +19,7 @@ class Scorer(Record):
     snn: SNNWeights | None = None
     kinds: tuple[str, ...]
     hash: str
-    reach: float
+    reach: float  # the probe radius, under its stored name
     blocks: tuple[Block, ...]
     files: dict[str, str]
     folder: str = Field(default="", exclude=True)

@@ -10,7 +10,7 @@ from rarecut.arrays import Bools, Floats, Ints
 from rarecut.errors import RarecutError
 from rarecut.neighbors.index import EXACT
 
-REACHES = (0.45, 0.53, 0.59, 0.62, 0.65, 0.68, 0.72, 0.76, 0.8, 0.85, 0.9, 0.96, 1.0, 1.05, 1.2, 1.5, 2.0, EXACT)
+PROBE_RADII = (0.45, 0.53, 0.59, 0.62, 0.65, 0.68, 0.72, 0.76, 0.8, 0.85, 0.9, 0.96, 1.0, 1.05, 1.2, 1.5, 2.0, EXACT)
 TOLERANCE = 0.02
 DOUBT = 0.01
 RARE_ROWS = 2_000
@@ -18,11 +18,19 @@ RARE_ROWS = 2_000
 
 @dataclass(frozen=True)
 class Calibration:
-    """The least reach that met the fidelity, and what it measured on the sample and on the rare rows alone."""
+    """The least probe radius that met the fidelity, and what it measured on the common and on the rare rows."""
 
-    reach: float = EXACT
+    probe_radius: float = EXACT
     fidelity: float = 1.0
     rare_fidelity: float = 1.0
+
+    @property
+    def reach(self) -> float:
+        """The probe radius, under its released and stored name."""
+        return self.probe_radius
+
+    def summary(self) -> dict[str, float]:
+        return {"reach": self.probe_radius, "fidelity": self.fidelity, "rare_fidelity": self.rare_fidelity}
 
 
 def check_fidelity(fidelity: float) -> None:
@@ -45,7 +53,7 @@ def misses(scores: Floats, exact: Floats) -> Bools:
 
 
 def calibrate(scores_at: Callable[[float], Floats], rare: Bools, fidelity: float) -> Calibration:
-    """The least reach at which the common and the rare rows of a sample each meet the fidelity, beyond sampling error.
+    """The least radius at which the common and the rare rows of a sample each meet the fidelity, beyond chance.
 
     Too few rows cannot show that; then none of them may be off.
     """
@@ -53,9 +61,9 @@ def calibrate(scores_at: Callable[[float], Floats], rare: Bools, fidelity: float
     if fidelity == 1:
         return Calibration()
     exact = scores_at(EXACT)
-    for reach in REACHES[:-1]:
-        scores = scores_at(reach)
+    for probe_radius in PROBE_RADII[:-1]:
+        scores = scores_at(probe_radius)
         sides = [misses(scores[rows], exact[rows]) for rows in (~rare, rare)]
         if all(not off.any() or bdtr(off.sum(), len(off), 1 - fidelity) <= DOUBT for off in sides):
-            return Calibration(reach, *(1 - float(off.sum()) / max(len(off), 1) for off in sides))
+            return Calibration(probe_radius, *(1 - float(off.sum()) / max(len(off), 1) for off in sides))
     return Calibration()

@@ -19,8 +19,8 @@ from rarecut.neighbors.threads import in_threads
 from rarecut.neighbors.vectors import UNIT, to_units
 from rarecut.neighbors.walk import Scratch, home_buckets
 
-EXACT = 3.0  # a floor is at most √8 times a true distance, so from this reach on it moves no point
-RARE_REACH = 1.25  # rare points are few, and each one missed is a wrong score
+EXACT = 3.0  # a floor is at most √8 times a true distance, so from this probe radius on it moves no point
+RARE_RADIUS_FACTOR = 1.25  # rare points are few, and each one missed is a wrong score
 HITS_PER_CALL = 1 << 17
 SAMPLE_FOR_CELLS = 300_000
 
@@ -36,10 +36,10 @@ class ClassDistances(NamedTuple):
         return cls(by_rank[:, :, :-1], by_rank[:, :, -1])
 
 
-def floor_scales(reach: float | Floats, rows: int) -> Vectors:
+def bound_scales(probe_radius: float | Floats, rows: int) -> Vectors:
     """(2, rows): what squared floors are multiplied by, for the common class and for the rare ones."""
-    reaches = np.broadcast_to(reach, rows) * np.array([[1], [RARE_REACH]])
-    return (1 / np.square(np.minimum(reaches, EXACT))).astype(np.float32)
+    radii = np.broadcast_to(probe_radius, rows) * np.array([[1], [RARE_RADIUS_FACTOR]])
+    return (1 / np.square(np.minimum(radii, EXACT))).astype(np.float32)
 
 
 def in_units(counts: Sequence[int]) -> Ints:
@@ -53,7 +53,7 @@ def distances_by_rank(hits: Hits, ranks: Sequence[int]) -> Floats:
     return np.column_stack([distances, hits.totals(hits.weights * (hits.distances == 0)) / UNIT])
 
 
-def crowd_of(rare: Sequence[Floats]) -> Bits:
+def nearest_rare_radius(rare: Sequence[Floats]) -> Bits:
     """For SNN the crowd is the nearest rare class, at its last rank. Takes `distances_by_rank` of each."""
     nearest = np.min([own[:, :-1].max(axis=1) for own in rare], axis=0)
     return np.minimum(np.square(nearest).astype(np.float32).view(np.int32), ANYWHERE)
@@ -68,9 +68,9 @@ class Queries:
     exclusions: Exclusions = NO_EXCLUSIONS
 
     @classmethod
-    def of(cls, vectors: Vectors, reach: float | Floats, leave_out: LeaveOut | None = None) -> "Queries":
+    def of(cls, vectors: Vectors, probe_radius: float | Floats, leave_out: LeaveOut | None = None) -> "Queries":
         exclusions = NO_EXCLUSIONS if leave_out is None else leave_out.exclusions()
-        return cls(np.require(vectors, np.float32, ["C", "W"]), floor_scales(reach, len(vectors)), exclusions)
+        return cls(np.require(vectors, np.float32, ["C", "W"]), bound_scales(probe_radius, len(vectors)), exclusions)
 
     @classmethod
     def joined(cls, parts: Sequence["Queries"]) -> "Queries":
@@ -83,7 +83,7 @@ class Queries:
 
 @dataclass(frozen=True)
 class Index:
-    """Reference rows of several classes. Class 0 is the common one; `reach` says how far a search probes."""
+    """Reference rows of several classes. Class 0 is the common one; `probe_radius` says how far a search probes."""
 
     cells: Centres
     layout: Layout
@@ -133,23 +133,23 @@ class Index:
         self,
         queries: Vectors,
         ks: Sequence[int],
-        reach: float = EXACT,
+        probe_radius: float = EXACT,
         leave_out: LeaveOut | None = None,
         n_jobs: int = 1,
     ) -> Floats:
         """(m, len(ks)): the rare share of the k nearest rows, for every k from one search."""
-        return self.shares_of(Queries.of(queries, reach, leave_out), ks, n_jobs)
+        return self.shares_of(Queries.of(queries, probe_radius, leave_out), ks, n_jobs)
 
     def class_distances(
         self,
         queries: Vectors,
         ranks: Sequence[int],
-        reach: float = EXACT,
+        probe_radius: float = EXACT,
         leave_out: LeaveOut | None = None,
         n_jobs: int = 1,
     ) -> ClassDistances:
         """The distance to each class at each rank, by weight; the farthest if a class runs out, infinite if empty."""
-        return ClassDistances.of(self.distances_of(Queries.of(queries, reach, leave_out), ranks, n_jobs))
+        return ClassDistances.of(self.distances_of(Queries.of(queries, probe_radius, leave_out), ranks, n_jobs))
 
     def shares_of(self, queries: Queries, ks: Sequence[int], n_jobs: int = 1) -> Floats:
         units = in_units(ks)
@@ -166,7 +166,9 @@ class Index:
         def answer(some: Queries) -> Floats:
             reduce, need = partial(distances_by_rank, ranks=ranks), max(ranks) * UNIT
             rare = [np.concatenate(self.search(some, [kind], need, reduce)) for kind in range(1, self.classes)]
-            return np.stack([np.concatenate(self.search(some, [0], need, reduce, crowded=crowd_of(rare))), *rare], 1)
+            return np.stack(
+                [np.concatenate(self.search(some, [0], need, reduce, crowded=nearest_rare_radius(rare))), *rare], 1
+            )
 
         return self._by_bucket(queries, answer, (self.classes, len(ranks) + 1), n_jobs)
 

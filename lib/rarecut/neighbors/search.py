@@ -58,7 +58,7 @@ class Request(NamedTuple):
 
 @step
 def _haste(need: int, scale: float) -> float:
-    """How fast later buckets lose their turn. It fades past reach 1, or a longer reach would find nothing new."""
+    """How fast later buckets lose their turn. It fades past radius 1, or a longer one would find nothing new."""
     return UNIT / (need + 3 * UNIT) * min(scale, 1.0) ** 2 if scale > EXACT_SCALE else 0.0
 
 

@@ -134,7 +134,7 @@ def counting_limits(rare: Hits) -> tuple[Bits, Bits]:
     return np.maximum.reduceat(rare.distances, rare.offsets[:-1]), enclosing(rare, CROWD)
 
 
-def highest_floors(bounds: Bits, crowded: Bits) -> Bits:
+def highest_lower_bounds(bounds: Bits, crowded: Bits) -> Bits:
     """The greatest floor of a common cell that a search with these limits may visit."""
     return np.minimum(bounds + DOUBLING * (bounds >= crowded).astype(np.int64), ANYWHERE).astype(np.int32)
 

@@ -13,7 +13,7 @@ from rarecut.batching import from_binary, numbers, runs, to_binary, to_lists
 from rarecut.neighbors import Block, Index, sharding
 from rarecut.neighbors.centres import Bits, Centres
 from rarecut.neighbors.hits import ANYWHERE, Hits
-from rarecut.neighbors.index import Queries, crowd_of, distances_by_rank
+from rarecut.neighbors.index import Queries, distances_by_rank, nearest_rare_radius
 from rarecut.runtime.neighbor_search import Question
 from rarecut.store.index_files import StoredIndex
 
@@ -77,7 +77,7 @@ class ShardSteps:
             queries, found = self.queries(batch), _merged_hits(batch)
             found = found if self.question.ranks else sharding.nearest(found, self.question.need)
             cells, homes = self._map.homes(queries, 0)
-            probed = self._map.probed(queries, [0], sharding.highest_floors(*self._limits(found)))
+            probed = self._map.probed(queries, [0], sharding.highest_lower_bounds(*self._limits(found)))
             probed[np.arange(len(homes)), homes] = True
             rows, shards = np.nonzero(probed)
             hits = to_binary(*sharding.pack_hits(found)).take(rows)
@@ -111,7 +111,7 @@ class ShardSteps:
         if not (ranks := self.question.ranks):
             return sharding.counting_limits(found)
         rare = [distances_by_rank(found.where(found.tags == kind - 1), ranks) for kind in self._rare_kinds]
-        return sharding.enclosing(found.where(found.tags < 0), self.question.need), crowd_of(rare)
+        return sharding.enclosing(found.where(found.tags < 0), self.question.need), nearest_rare_radius(rare)
 
     def _arrivals(self, visits: Batches) -> Iterator[tuple[int, Index, Queries, pa.RecordBatch]]:
         """Visits come sorted by shard, so each is read once. The index is lent, so that two are never held."""

@@ -12,7 +12,7 @@ from rarecut.arrays import Floats, Vectors
 from rarecut.errors import RarecutError
 from rarecut.neighbors import Index, LeaveOut
 from rarecut.neighbors.vectors import check_k
-from rarecut.sklearn.reference import Scaling, fit_reach, thread_count
+from rarecut.sklearn.reference import Scaling, fit_probe_radius, thread_count
 
 FLOAT_TYPES = [np.float64, np.float32]
 
@@ -78,7 +78,7 @@ class KNNClassifier(ClassifierMixin, BaseEstimator):
         self.index_ = Index.build(
             vectors, kinds, weights, hash=self.hash, seed=self.seed, n_jobs=thread_count(self.n_jobs)
         )
-        self.calibration_ = fit_reach(
+        self.calibration_ = fit_probe_radius(
             self._shares,
             vectors,
             kinds,
@@ -94,7 +94,7 @@ class KNNClassifier(ClassifierMixin, BaseEstimator):
         """(m, 2): each class's share, in the order of `classes_`."""
         check_is_fitted(self)
         vectors = self.scaling_.vectors(validate_data(self, X, dtype=FLOAT_TYPES, reset=False))
-        rare = self._shares(vectors, self.calibration_.reach)
+        rare = self._shares(vectors, self.calibration_.probe_radius)
         return np.column_stack([1 - rare, rare] if self.rare_class_ else [rare, 1 - rare])
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -102,8 +102,8 @@ class KNNClassifier(ClassifierMixin, BaseEstimator):
         majority = self.predict_proba(X).argmax(axis=1)
         return self.classes_[majority]
 
-    def _shares(self, vectors: Vectors, reach: float, leave_out: LeaveOut | None = None) -> Floats:
-        return self.index_.shares(vectors, [self.n_neighbors], reach, leave_out, thread_count(self.n_jobs))[:, 0]
+    def _shares(self, vectors: Vectors, probe_radius: float, leave_out: LeaveOut | None = None) -> Floats:
+        return self.index_.shares(vectors, [self.n_neighbors], probe_radius, leave_out, thread_count(self.n_jobs))[:, 0]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -48,7 +48,7 @@ def thread_count(n_jobs: int | None) -> int:
     return int(effective_n_jobs(n_jobs))
 
 
-def fit_reach(
+def fit_probe_radius(
     score: Callable[[Vectors, float, LeaveOut], Floats],
     vectors: Vectors,
     kinds: Ints,
@@ -59,12 +59,14 @@ def fit_reach(
     seed: int,
     k: int | None = None,
 ) -> Calibration:
-    """Calibrate `score(queries, reach, leave_out)` on some of the reference rows. Give `k` for kNN scores."""
+    """Calibrate `score(queries, probe_radius, leave_out)` on some of the reference rows. Give `k` for kNN scores."""
     if search not in ("hashed", "exact"):
         raise RarecutError(f"There is no search {search!r}. Choose hashed or exact.")
     check_fidelity(fidelity)
     rows = calibration_rows(kinds, seed, k)
     leave_out = LeaveOut(kinds[rows], None if weights is None else weights[rows])
     return calibrate(
-        lambda reach: score(vectors[rows], reach, leave_out), kinds[rows] > 0, 1 if search == "exact" else fidelity
+        lambda probe_radius: score(vectors[rows], probe_radius, leave_out),
+        kinds[rows] > 0,
+        1 if search == "exact" else fidelity,
     )

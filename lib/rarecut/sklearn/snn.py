@@ -14,7 +14,7 @@ from rarecut.arrays import Bools, Floats, Ints, Vectors
 from rarecut.errors import RarecutError, suggestion
 from rarecut.neighbors import MAX_K, Calibration, Index, LeaveOut
 from rarecut.sklearn.knn import FLOAT_TYPES
-from rarecut.sklearn.reference import Scaling, fit_reach, thread_count
+from rarecut.sklearn.reference import Scaling, fit_probe_radius, thread_count
 from rarecut.snn import SNNWeights
 from rarecut.snn.distances import check_matrix, class_distances, dtw_matrix
 from rarecut.snn.losses import BALANCED_LOSS, LabelledDistances, LossName
@@ -109,10 +109,12 @@ class SNNClassifier(ClassifierMixin, BaseEstimator):
             self.scaling_ = Scaling.fit(points, None, self.scaling, self.metric)
             vectors = self.scaling_.vectors(points)
             self.index_ = Index.build(vectors, kinds, hash=self.hash, seed=self.seed, n_jobs=thread_count(self.n_jobs))
-            reach = self._calibrate(vectors, SNNWeights.equal(len(counts), self.ranks_, common=common)).reach
+            probe_radius = self._calibrate(
+                vectors, SNNWeights.equal(len(counts), self.ranks_, common=common)
+            ).probe_radius
             chosen, weights = _training_sample(kinds, self.seed)
             rows = LabelledDistances(
-                *self._search(vectors[chosen], reach, LeaveOut(kinds[chosen])), kinds[chosen], weights
+                *self._search(vectors[chosen], probe_radius, LeaveOut(kinds[chosen])), kinds[chosen], weights
             )
 
         self.training_ = fit_weights(
@@ -140,20 +142,24 @@ class SNNClassifier(ClassifierMixin, BaseEstimator):
         if self.metric == "precomputed":
             return class_distances(rows, self._kinds, self.ranks_)
         if self.metric != "dtw":
-            return self._search(self.scaling_.vectors(rows), self.calibration_.reach)
+            return self._search(self.scaling_.vectors(rows), self.calibration_.probe_radius)
         batches = np.array_split(rows, min(len(rows), len(rows) * len(self._kinds) // PAIRS_AT_ONCE + 1))
         matrices = (dtw_matrix(batch, self._series, window=self.dtw_window) for batch in batches)
         distances, at_zero = zip(*(class_distances(each, self._kinds, self.ranks_) for each in matrices), strict=True)
         return np.concatenate(distances), np.concatenate(at_zero)
 
-    def _search(self, vectors: Vectors, reach: float, leave_out: LeaveOut | None = None) -> tuple[Floats, Floats]:
-        return self.index_.class_distances(vectors, self.ranks_, reach, leave_out, thread_count(self.n_jobs))
+    def _search(
+        self, vectors: Vectors, probe_radius: float, leave_out: LeaveOut | None = None
+    ) -> tuple[Floats, Floats]:
+        return self.index_.class_distances(vectors, self.ranks_, probe_radius, leave_out, thread_count(self.n_jobs))
 
     def _calibrate(self, vectors: Vectors, weights: SNNWeights) -> Calibration:
-        def score(queries: Vectors, reach: float, leave_out: LeaveOut) -> Floats:
-            return weights.scores(*self._search(queries, reach, leave_out))
+        def score(queries: Vectors, probe_radius: float, leave_out: LeaveOut) -> Floats:
+            return weights.scores(*self._search(queries, probe_radius, leave_out))
 
-        return fit_reach(score, vectors, self._kinds, None, search=self.search, fidelity=self.fidelity, seed=self.seed)
+        return fit_probe_radius(
+            score, vectors, self._kinds, None, search=self.search, fidelity=self.fidelity, seed=self.seed
+        )
 
     def _ranks(self, counts: Ints) -> tuple[int, ...]:
         if isinstance(self.n_neighbors, str) and self.n_neighbors == "auto":

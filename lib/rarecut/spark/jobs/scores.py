@@ -30,7 +30,7 @@ def with_scores(
     """The kept columns, SCORE and STATUS; NEAREST_CLASS and NEIGHBORS where they apply. Neighbours need ID kept."""
     if (scorer := model.scorer) is None:
         return _outside_scores(rows, kept, str(model.roles.score))
-    space, snn, reach, threshold, seed = scorer.space, scorer.snn, scorer.reach, model.threshold, model.seed
+    space, snn, probe_radius, threshold, seed = scorer.space, scorer.snn, scorer.reach, model.threshold, model.seed
     stored, kinds = StoredIndex.of(scorer), scorer.kinds
     question = Question(stored.classes, scorer.k, snn.ranks if snn else None)
     search = Search(stored, choose_plan(stored, plan, index_memory), question, space.dimensions)
@@ -40,7 +40,7 @@ def with_scores(
 
     def encode(batch: pa.RecordBatch) -> tuple[Queries, np.ndarray]:
         vectors, statuses = space.encode(batch)
-        return Queries.of(vectors, reach), statuses
+        return Queries.of(vectors, probe_radius), statuses
 
     def finish(batch: pa.RecordBatch, vectors: Vectors, statuses: np.ndarray, answers: Floats) -> list[pa.Array]:
         scores, unscored = question.scores(answers, snn), statuses != 0

@@ -1,7 +1,6 @@
 """Training: a feature space, an index, and the cut that is best on the training rows' left-out scores."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
 from datetime import date
 from typing import Any
 
@@ -132,7 +131,7 @@ def train(
             if value is not None
         }
         staging = files.join(store.uri, "staging")
-        with left_out_scores(rows, inputs, beside, reference, search, probing.reach, fit_snn, staging) as scored:
+        with left_out_scores(rows, inputs, beside, reference, search, probing.probe_radius, fit_snn, staging) as scored:
             cut = best_cut(
                 scored.frame,
                 goal,
@@ -153,7 +152,7 @@ def train(
         **fitted.evidence,
         "features": names,
         "labels": labelled.summary(),
-        "search": {"hash": hash, "asked_fidelity": fidelity, **asdict(probing)},
+        "search": {"hash": hash, "asked_fidelity": fidelity, **probing.summary()},
         "reference": {"rows": round(sum(sizes)), "thinning": rule.thinning, "time_window": rule.window},
         "tuning": cut.notes,
     } | ({"snn": scored.snn_summary} if scored.snn else {})
@@ -163,7 +162,7 @@ def train(
         snn=scored.snn,
         kinds=labelled.kinds,
         hash=hash,
-        reach=probing.reach,
+        reach=probing.probe_radius,
         blocks=stored.blocks,
         files=dict(stored.files),
         folder=folder,

@@ -21,8 +21,8 @@ from rarecut.model.choice import Sample
 from rarecut.model.reference import ReferenceRule
 from rarecut.neighbors import Block, Calibration, LeaveOut, calibrate, calibration_rows
 from rarecut.neighbors.blocks import BlockPlan
-from rarecut.neighbors.fidelity import REACHES
-from rarecut.neighbors.index import Queries, floor_scales
+from rarecut.neighbors.fidelity import PROBE_RADII
+from rarecut.neighbors.index import Queries, bound_scales
 from rarecut.neighbors.partition import learn_cells
 from rarecut.neighbors.sharding import pack_queries, unpack_queries
 from rarecut.neighbors.vectors import check_total_weight
@@ -99,7 +99,7 @@ def build_index(
 def calibrate_search(
     spark: SparkSession, search: Search, sample: Sample, rule: ReferenceRule, fidelity: float, seed: int
 ) -> Calibration:
-    """Set the reach on sampled training rows, each leaving out what it does in tuning. Both plans find the same."""
+    """Set the probe radius on sampled training rows, each leaving out what it does in tuning. The plans agree."""
     if fidelity == 1 or len(search.stored.cells()) == 1:
         return Calibration()  # an index of one cell is searched exactly as fast
     log.info("Setting the probing")
@@ -110,11 +110,13 @@ def calibrate_search(
     )
     queries = Queries.of(sample.vectors[rows], 1.0, held)
     if search.plan.packed:
-        return calibrate(_at_every_reach(spark, search, queries).__getitem__, sample.kinds[rows] > 0, fidelity)
+        return calibrate(_at_every_radius(spark, search, queries).__getitem__, sample.kinds[rows] > 0, fidelity)
 
-    def gauge(reach: float) -> Floats:
+    def gauge(probe_radius: float) -> Floats:
         index = search.stored.load(search.stored.blocks, members=search.members).search
-        return question.gauge(question.ask(index, replace(queries, scales=floor_scales(reach, len(rows))), n_jobs=-1))
+        return question.gauge(
+            question.ask(index, replace(queries, scales=bound_scales(probe_radius, len(rows))), n_jobs=-1)
+        )
 
     try:
         return calibrate(gauge, sample.kinds[rows] > 0, fidelity)
@@ -122,13 +124,13 @@ def calibrate_search(
         release()
 
 
-def _at_every_reach(spark: SparkSession, search: Search, queries: Queries) -> dict[float, Floats]:
-    """One sharded search serves all reaches, as its cost is mostly in starting."""
+def _at_every_radius(spark: SparkSession, search: Search, queries: Queries) -> dict[float, Floats]:
+    """One sharded search serves all radii, as its cost is mostly in starting."""
     records, question = pack_queries(queries), search.question
     dtype = records.dtype
 
     def encode(batch: pa.RecordBatch) -> tuple[Queries, np.ndarray]:
-        scales = floor_scales(numbers(batch, "reach", np.float64), len(batch))
+        scales = bound_scales(numbers(batch, "probe_radius", np.float64), len(batch))
         return replace(unpack_queries(from_binary(batch["record"], dtype)[0]), scales=scales), np.zeros(
             len(batch), np.int8
         )
@@ -139,10 +141,15 @@ def _at_every_reach(spark: SparkSession, search: Search, queries: Queries) -> di
     frame = spark.createDataFrame(
         list(enumerate(map(bytearray, to_binary(records).to_pylist()))), "row int, record binary"
     )
-    frame = frame.withColumn("reach", F.explode(F.array(*map(F.lit, REACHES))))
-    kept: list[Column] = [F.col("row"), F.col("reach").alias("at")]
+    frame = frame.withColumn("probe_radius", F.explode(F.array(*map(F.lit, PROBE_RADII))))
+    kept: list[Column] = [F.col("row"), F.col("probe_radius").alias("at")]
     gauged = search.run(
-        frame, [F.col("record"), F.col("reach")], kept, encode, finish, T.StructType().add("gauge", T.DoubleType())
+        frame,
+        [F.col("record"), F.col("probe_radius")],
+        kept,
+        encode,
+        finish,
+        T.StructType().add("gauge", T.DoubleType()),
     )
     table = collect_table(gauged).sort_by([("at", "ascending"), ("row", "ascending")])
-    return dict(zip(REACHES, table["gauge"].to_numpy().reshape(len(REACHES), -1), strict=True))
+    return dict(zip(PROBE_RADII, table["gauge"].to_numpy().reshape(len(PROBE_RADII), -1), strict=True))

@@ -41,7 +41,7 @@ def left_out_scores(
     beside: Mapping[str, Column],
     reference: Reference,
     search: Search,
-    reach: float,
+    probe_radius: float,
     fit_snn: Callable[[DataFrame], tuple[SNNWeights, dict[str, Any]]],
     staging: str,
 ) -> Iterator[LeftOutScores]:
@@ -50,7 +50,7 @@ def left_out_scores(
 
     def encode(batch: pa.RecordBatch) -> tuple[Queries, np.ndarray]:
         vectors, statuses, held = reference(batch)
-        return Queries.of(vectors, reach, held), statuses
+        return Queries.of(vectors, probe_radius, held), statuses
 
     def finish(batch: pa.RecordBatch, vectors: Vectors, statuses: np.ndarray, answers: Floats) -> list[pa.Array]:
         if question.ranks:
