@@ -95,10 +95,11 @@ class StoredIndex:
         identity = (self.folder, members, tuple(self.files[buckets_name(block)] for block in blocks))
         if purpose not in _held or _held[purpose][0] != identity:
             _held.pop(purpose, None)
-            _held[purpose] = identity, self._load(blocks, members)
+            _held[purpose] = identity, self.read(blocks, members)
         return _held[purpose][1]
 
-    def _load(self, blocks: Sequence[Block], with_members: bool) -> Loaded:
+    def read(self, blocks: Sequence[Block], members: bool = False) -> Loaded:
+        """Read some blocks from their files, with the rows behind each point if `members`."""
         points: list[int] = []
 
         def buckets_of(block: Block) -> pa.Table:
@@ -107,17 +108,15 @@ class StoredIndex:
             return table
 
         index, slots = Index.of(self.cells(), map(buckets_of, blocks), self.classes)
-        if not with_members:
+        if not members:
             return Loaded(index)
         first_points = starts(points)
         parts = [self._read(members_name(block)) for block in blocks]
-        members = pa.concat_tables(parts)
-        slots = slots[numbers(members, "point", np.int64) + np.repeat(first_points[:-1], [len(part) for part in parts])]
-        times = numbers(members, "time", np.float64, np.nan)
-        index = index.with_members(
-            slots, numbers(members, "weight", np.int64), numbers(members, "group", np.int64), times
-        )
-        return Loaded(index, members["id"])
+        rows = pa.concat_tables(parts)
+        slots = slots[numbers(rows, "point", np.int64) + np.repeat(first_points[:-1], [len(part) for part in parts])]
+        times = numbers(rows, "time", np.float64, np.nan)
+        index = index.with_members(slots, numbers(rows, "weight", np.int64), numbers(rows, "group", np.int64), times)
+        return Loaded(index, rows["id"])
 
     def _read(self, name: str) -> pa.Table:
         return files.read_table(self.folder, name, self.files[name])

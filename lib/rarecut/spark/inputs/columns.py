@@ -6,14 +6,13 @@ from pyspark.sql import DataFrame
 
 from rarecut.errors import RarecutError, suggestion
 from rarecut.lake.names import column as column
-
-KIND = "_rarecut_kind"  # int: 0 is the common class, 1 and up the rare kinds, null unknown
-ID = "_rarecut_id"  # string: the row's id, or what stands for it
-KEY = "_rarecut_key"  # long: a hash of the row's identity, for samples and folds
-SCORE = "_rarecut_score"  # double; null for a row that has none
-WEIGHT = "_rarecut_weight"  # double, above 0
-GROUP = "_rarecut_group"  # long: a hash of the group, 0 for none
-TIME = "_rarecut_time"  # double: seconds, or a numeric time column's own value; null for none
+from rarecut.model.working_columns import GROUP as GROUP
+from rarecut.model.working_columns import ID as ID
+from rarecut.model.working_columns import KEY as KEY
+from rarecut.model.working_columns import KIND as KIND
+from rarecut.model.working_columns import SCORE as SCORE
+from rarecut.model.working_columns import TIME as TIME
+from rarecut.model.working_columns import WEIGHT as WEIGHT
 
 
 def require_columns(frame: DataFrame, names: Iterable[str | None], table: str = "The table") -> None:

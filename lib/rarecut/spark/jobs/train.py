@@ -15,6 +15,7 @@ from rarecut.model.version import Model
 from rarecut.neighbors.families import check_family
 from rarecut.neighbors.fidelity import check_fidelity
 from rarecut.neighbors.vectors import check_k, check_metric
+from rarecut.runtime.index_building import reference_encoder
 from rarecut.runtime.neighbor_search import Question
 from rarecut.runtime.plans import INDEX_MEMORY, check_plan, choose_plan
 from rarecut.runtime.trained import TrainedModel
@@ -25,7 +26,7 @@ from rarecut.spark.inputs.labels import label_settings, with_labels
 from rarecut.spark.inputs.training_rows import as_names, feature_names, with_working_columns
 from rarecut.spark.metrics.cuts import best_cut
 from rarecut.spark.metrics.drift import training_profile
-from rarecut.spark.search.index import build_index, calibrate_search, reference_encoder
+from rarecut.spark.search.index import build_index, calibrate_search
 from rarecut.spark.search.left_out import AMOUNT, DAY, left_out_scores
 from rarecut.spark.search.plans import Search
 from rarecut.spark.search.subsets import check_subsets, train_weights

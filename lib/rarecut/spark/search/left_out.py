@@ -15,9 +15,9 @@ from rarecut.arrays import Floats, Vectors
 from rarecut.batching import to_lists
 from rarecut.neighbors.index import Queries
 from rarecut.neighbors.layout import flat
+from rarecut.runtime.index_building import Reference
 from rarecut.snn import SNNWeights
 from rarecut.spark.inputs.columns import GROUP, KEY, KIND, SCORE, TIME, WEIGHT
-from rarecut.spark.search.index import Reference
 from rarecut.spark.search.plans import Search
 from rarecut.spark.workspace import staged
 

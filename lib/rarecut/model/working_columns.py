@@ -1,0 +1,9 @@
+"""The names of the columns that rarecut adds beside a user's while it works."""
+
+KIND = "_rarecut_kind"  # int: 0 is the common class, 1 and up the rare kinds, null unknown
+ID = "_rarecut_id"  # string: the row's id, or what stands for it
+KEY = "_rarecut_key"  # long: a hash of the row's identity, for samples and folds
+SCORE = "_rarecut_score"  # double; null for a row that has none
+WEIGHT = "_rarecut_weight"  # double, above 0
+GROUP = "_rarecut_group"  # long: a hash of the group, 0 for none
+TIME = "_rarecut_time"  # double: seconds, or a numeric time column's own value; null for none

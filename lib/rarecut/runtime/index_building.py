@@ -1,0 +1,159 @@
+"""Building an index from Arrow batches of training rows, and setting how far its search probes."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import itemgetter
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from rarecut.arrays import Floats, Vectors
+from rarecut.batching import numbers, runs, to_binary
+from rarecut.errors import RarecutError
+from rarecut.features import FeatureSpace
+from rarecut.model.choice import Sample
+from rarecut.model.reference import ReferenceRule
+from rarecut.model.working_columns import GROUP, ID, KEY, KIND, TIME, WEIGHT
+from rarecut.neighbors import Block, Calibration, LeaveOut, calibrate, calibration_rows
+from rarecut.neighbors.blocks import BlockPlan
+from rarecut.neighbors.index import Queries, bound_scales
+from rarecut.neighbors.partition import learn_cells
+from rarecut.neighbors.vectors import check_total_weight
+from rarecut.runtime.neighbor_search import Question
+from rarecut.store.index_files import StoredIndex, write_block, write_cells
+
+log = logging.getLogger(__name__)
+
+PLACED = "vector binary, block int, kind int, cell int, weight double, group bigint, time double, id string"
+WRITTEN = "written string"
+BATCH_ROWS = 65_536
+
+Reference = Callable[[pa.RecordBatch], tuple[Vectors, np.ndarray, LeaveOut]]
+
+
+def reference_encoder(space: FeatureSpace, rule: ReferenceRule) -> Reference:
+    """From a batch of training rows to their vectors, their statuses, and the rows as the index holds them."""
+
+    def reference(batch: pa.RecordBatch) -> tuple[Vectors, np.ndarray, LeaveOut]:
+        keys, groups, kinds = (numbers(batch, name, np.int64, -1) for name in (KEY, GROUP, KIND))
+        weights, times = (numbers(batch, name, np.float64, np.nan) for name in (WEIGHT, TIME))
+        return *space.encode(batch, keys, groups, times), rule.apply(keys, kinds, weights, groups, times)
+
+    return reference
+
+
+@dataclass(frozen=True)
+class IndexBuilder:
+    """The steps that build an index: `place` the rows, sort them by block, `write` the blocks, and `finish`."""
+
+    reference: Reference
+    plan: BlockPlan
+    folder: str
+    family: str
+    seed: int
+    members: bool
+
+    @classmethod
+    def of(
+        cls,
+        reference: Reference,
+        sample: Sample,
+        counts: Sequence[float],
+        folder: str,
+        *,
+        family: str,
+        seed: int,
+        members: bool,
+    ) -> Self:
+        """`counts` are the rows of each kind that the index will hold. `members` keeps those of the common class."""
+        cells = learn_cells(sample.vectors, round(sum(counts)), family, seed)
+        return cls(reference, BlockPlan.of(cells, sample.vectors, sample.kinds, counts), folder, family, seed, members)
+
+    def place(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """Training rows to PLACED rows: those that the index holds, each with its block."""
+        for batch in batches:
+            vectors, statuses, held = self.reference(batch)
+            cell, block = self.plan.place(vectors, held.kinds)
+            integers = {"block": block, "kind": held.kinds, "cell": cell}
+            columns = {"vector": to_binary(vectors)} | {name: own.astype(np.int32) for name, own in integers.items()}
+            columns |= {"weight": held.weights, "group": held.groups, "time": pa.array(held.times, from_pandas=True)}
+            placed = pa.RecordBatch.from_pydict(columns | {"id": batch[ID]})
+            yield placed.filter(pa.array((statuses == 0) & (held.kinds >= 0)))
+
+    def write(self, placed: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        """PLACED rows, sorted by block, to one WRITTEN row for each block."""
+        for number, parts in groupby(runs(placed, "block"), itemgetter(0)):
+            table = pa.Table.from_batches(part for _, part in parts)
+            block, checksums, weight = write_block(
+                self.folder, self.plan, number, table, self.family, self.seed, self.members
+            )
+            yield pa.RecordBatch.from_pydict({"written": [json.dumps([block.model_dump(), checksums, weight])]})
+
+    def finish(self, written: Iterable[str]) -> tuple[StoredIndex, float]:
+        """The index of the WRITTEN blocks, and its total weight."""
+        entries = sorted(map(json.loads, written), key=lambda entry: entry[0]["number"])
+        blocks, classes = tuple(Block(**block) for block, _, _ in entries), len(self.plan.small)
+        if len({block.kind for block in blocks}) < classes:
+            raise RarecutError(
+                "One class has no row left for the index: all have an infinite feature, or were thinned away. Mend "
+                "those values, or raise --max-reference."
+            )
+        check_total_weight(weight := sum(weight for _, _, weight in entries))
+        checksums = write_cells(self.folder, self.plan.cells)
+        checksums |= {name: sha for _, own, _ in entries for name, sha in own.items()}
+        return StoredIndex(self.folder, checksums, blocks, classes), weight
+
+
+def build_index_in_memory(
+    rows: pa.Table,
+    reference: Reference,
+    sample: Sample,
+    counts: Sequence[float],
+    folder: str,
+    *,
+    family: str,
+    seed: int,
+    members: bool,
+) -> tuple[StoredIndex, float]:
+    """Write the files that Spark would, from a table of the inputs and ID, KEY, KIND, WEIGHT, GROUP and TIME."""
+    builder = IndexBuilder.of(reference, sample, counts, folder, family=family, seed=seed, members=members)
+    placed = pa.Table.from_batches(builder.place(rows.to_batches(BATCH_ROWS))).sort_by("block")
+    return builder.finish(batch["written"][0].as_py() for batch in builder.write(placed.to_batches()))
+
+
+def calibrate_index(
+    stored: StoredIndex,
+    question: Question,
+    sample: Sample,
+    rule: ReferenceRule,
+    fidelity: float,
+    seed: int,
+    *,
+    members: bool,
+    at_every_radius: Callable[[Queries], Mapping[float, Floats]] | None = None,
+) -> Calibration:
+    """Set the probe radius on sampled training rows, each leaving out what it does in tuning.
+
+    The whole index is read and searched here, unless `at_every_radius` searches it elsewhere.
+    """
+    if fidelity == 1 or len(stored.cells()) == 1:
+        return Calibration()  # an index of one cell is searched exactly as fast
+    log.info("Setting the probing")
+    rows = calibration_rows(sample.kinds, seed, None if question.ranks else question.k // rule.thinning)
+    held = rule.apply(
+        sample.keys[rows], sample.kinds[rows], sample.weights[rows], sample.groups[rows], sample.times[rows]
+    )
+    queries, rare = Queries.of(sample.vectors[rows], 1.0, held), sample.kinds[rows] > 0
+    if at_every_radius:
+        return calibrate(at_every_radius(queries).__getitem__, rare, fidelity)
+    index = stored.read(stored.blocks, members).search
+
+    def gauge(probe_radius: float) -> Floats:
+        probing = replace(queries, scales=bound_scales(probe_radius, len(rows)))
+        return question.gauge(question.ask(index, probing, n_jobs=-1))
+
+    return calibrate(gauge, rare, fidelity)
