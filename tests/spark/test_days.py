@@ -5,7 +5,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from rarecut import RarecutError
-from rarecut.spark.inputs.days import day_of, parse_day, seconds_of
+from rarecut.spark.inputs.days import day_of, parse_day, seconds_of, undated, within_days
 
 ZONE = "America/New_York"
 
@@ -71,3 +71,27 @@ def test_a_bad_zone_type_or_day_is_named(spark):
     with pytest.raises(RarecutError, match="'2025-13-01' is not a day"):
         parse_day("2025-13-01")
     assert parse_day("2025-01-31") == parse_day(datetime(2025, 1, 31, 9)) == date(2025, 1, 31)
+
+
+@pytest.mark.parametrize(
+    ("zone", "day"),
+    [
+        (ZONE, date(2025, 3, 9)),
+        ("America/Sao_Paulo", date(2018, 11, 4)),  # midnight is skipped
+        ("America/St_Johns", date(2006, 10, 28)),  # a minute after midnight, the day before returns
+    ],
+)
+def test_a_span_of_days_holds_the_rows_that_python_puts_in_it(session_elsewhere, zone, day):
+    start = int(datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp()) - 86_400
+    seconds = range(start, start + 4 * 86_400, 900)
+    local = {second: datetime.fromtimestamp(second, ZoneInfo(zone)) for second in seconds}
+    rows = [(second, time.isoformat()) for second, time in local.items()] + [(None, "soon")]
+    frame = session_elsewhere.createDataFrame(rows, "s long, text string").selectExpr(
+        "*", "timestamp_seconds(s) AS zoned", "try_cast(left(text, 19) AS timestamp_ntz) AS wall", "date(wall) AS day"
+    )
+    names, spans = ("text", "zoned", "wall", "day"), [(day, day), (None, day), (day, None)]
+    conditions = [within_days(frame, name, zone, *span) for name in names for span in spans]
+    for second, *found in frame.select("s", *conditions, *(undated(frame, name, zone) for name in names)).collect():
+        own = second and local[second].date()
+        inside = [own == day, own <= day, own >= day] if second else [None] * 3
+        assert found == inside * 4 + [second is None] * 4

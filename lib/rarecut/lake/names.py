@@ -1,7 +1,8 @@
 """What a table's name stands for, and how names are spelt for Spark."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
@@ -48,6 +49,14 @@ def quoted(name: str) -> str:
 def column(name: str) -> Column:
     """The column of exactly this name, whatever dots, spaces or backticks it holds."""
     return F.col(quoted(name))
+
+
+def respelt(present: list[str], wanted: Iterable[str]) -> list[str]:
+    """The names of columns, each in the letter case that the caller uses, where that leaves no doubt."""
+    asked = list(wanted)
+    spelling = {name.lower(): name for name in reversed(asked)}
+    counts = Counter(name.lower() for name in present)
+    return [name if name in asked or counts[name.lower()] > 1 else spelling.get(name.lower(), name) for name in present]
 
 
 def catalog_name(name: str) -> str:

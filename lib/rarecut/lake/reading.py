@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -12,8 +12,9 @@ from rarecut.errors import DataNotReadyError, RarecutError
 from rarecut.filesystem import files
 from rarecut.lake import swap
 from rarecut.lake.csv_tables import read_csv
+from rarecut.lake.days import Days, rows_of_days
 from rarecut.lake.folders import parquet_footer
-from rarecut.lake.names import catalog_name, column, explained, is_hidden, is_path, literal_path
+from rarecut.lake.names import catalog_name, column, explained, is_hidden, is_path, literal_path, respelt
 from rarecut.lake.schemas import scored_prefixes, wall_clock
 from rarecut.lake.tables import table_at, table_format
 
@@ -28,6 +29,9 @@ def read_table(
     where: str | None = None,
     csv_options: Mapping[str, object] | None = None,
     timezone: str = "UTC",
+    types: Mapping[str, str] | None = None,
+    days: Days | None = None,
+    names: Iterable[str] = (),
 ) -> DataFrame:
     """The rows of a table that meet `where`.
 
@@ -40,6 +44,11 @@ def read_table(
         with explained(f"read the table {name}", f"If it is a path, write ./{name}."):
             frame = spark.table(catalog_name(name))
             _ = frame.schema  # Spark Connect looks nothing up until asked
+    wanted = [*filter(None, names), *(types or ()), *filter(None, (days.column, days.partition) if days else ())]
+    if (spelt := respelt(frame.columns, wanted)) != frame.columns:
+        frame = frame.toDF(*spelt)
+    if days:
+        frame = rows_of_days(frame, days, name)
     if where:
         with explained(f"apply --where {where!r}", "Give a SQL condition, with `backticks` round unusual names."):
             frame = frame.where(where)

@@ -8,11 +8,9 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rarecut.errors import RarecutError
+from rarecut.lake import times
+from rarecut.lake.times import SECONDS_PER_DAY as SECONDS_PER_DAY
 from rarecut.spark.inputs.columns import column, require_columns
-
-SECONDS_PER_DAY = 86_400
-# The day, hours and minutes, seconds, zone. Spark's own cast would also take "2025" or a bare "12:30".
-ISO_TIME = r"^\s*(\d{4}-\d\d?-\d\d?)(?:[T ](\d\d?:\d\d)(:\d\d(?:\.\d+)?)?\s*(Z|UTC|[+-]\d\d(?::?\d\d)?)?)?\s*$"
 
 
 def parse_day(value: str | date) -> date:
@@ -38,13 +36,23 @@ def time_zone(name: str) -> ZoneInfo:
 def day_of(frame: DataFrame, name: str, timezone: str) -> Column | None:
     """Each row's day; null for text that is no ISO time. None for a numeric column, which only orders rows."""
     held = _time_type(frame, name, timezone)
+    return None if isinstance(held, T.NumericType) else times.day(column(name), held, timezone)
+
+
+def within_days(frame: DataFrame, name: str, timezone: str, first: date | None, last: date | None) -> Column:
+    """Whether a row's day is from `first` to `last`, as a condition that reaches the scan. None is an open end."""
+    held = _time_type(frame, name, timezone)
     if isinstance(held, T.NumericType):
-        return None
-    if isinstance(held, T.DateType | T.TimestampNTZType):
-        return column(name).cast("date")
-    # Casting a timestamp to a date would use the session's zone.
-    wall_clock = F.unix_seconds(F.from_utc_timestamp(_instant(column(name), held, timezone), timezone))
-    return F.date_from_unix_date(F.floor(wall_clock / SECONDS_PER_DAY).cast("int"))
+        raise RarecutError(f"The time column {name!r} holds numbers, which have no days. Choose the rows with --where.")
+    return times.within(column(name), held, timezone, first, last)
+
+
+def undated(frame: DataFrame, name: str, timezone: str) -> Column:
+    """Whether a row's time is null or unreadable."""
+    held = _time_type(frame, name, timezone)
+    if isinstance(held, T.NumericType):
+        return seconds_of(frame, name, timezone).isNull()
+    return times.undated(column(name), held, timezone)
 
 
 def seconds_of(frame: DataFrame, name: str, timezone: str) -> Column:
@@ -53,28 +61,15 @@ def seconds_of(frame: DataFrame, name: str, timezone: str) -> Column:
     if isinstance(held, T.NumericType):
         value = column(name).cast("double")
         return F.when(F.abs(value) < float("inf"), value)
-    return F.unix_micros(_instant(column(name), held, timezone)) / 1e6
+    return F.unix_micros(times.instant(column(name), held, timezone)) / 1e6
 
 
 def _time_type(frame: DataFrame, name: str, timezone: str) -> T.DataType:
     time_zone(timezone)
     require_columns(frame, [name])
     held = frame.schema[name].dataType
-    if not isinstance(held, T.NumericType | T.TimestampType | T.TimestampNTZType | T.DateType | T.StringType):
+    if not isinstance(held, T.NumericType | times.HAS_DAYS):
         raise RarecutError(
             f"The time column {name!r} holds {held.simpleString()}. Give --time a timestamp, date, ISO text or number."
         )
     return held
-
-
-def _instant(value: Column, held: T.DataType, timezone: str) -> Column:
-    """A time that names no zone is read as the wall clock of `timezone`."""
-    if isinstance(held, T.TimestampType):
-        return value
-    if isinstance(held, T.StringType):
-        day, minutes, seconds, zone = (F.nullif(F.regexp_extract(value, ISO_TIME, n), F.lit("")) for n in (1, 2, 3, 4))
-        clock = F.concat(F.coalesce(minutes, F.lit("00:00")), F.coalesce(seconds, F.lit(":00")))
-        return F.try_to_timestamp(F.concat(day, F.lit(" "), clock, F.lit(" "), F.coalesce(zone, F.lit(timezone))))
-    wall = value.cast("timestamp_ntz")
-    fields = (field(wall) for field in (F.year, F.month, F.dayofmonth, F.hour, F.minute))
-    return F.make_timestamp_ltz(*fields, F.date_part(F.lit("SECONDS"), wall), F.lit(timezone))  # type: ignore[call-arg]

@@ -1,0 +1,110 @@
+"""The days that a run asks of a table, and the rows and partitions that hold them."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time
+from zoneinfo import ZoneInfo
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from rarecut.errors import RarecutError, suggestion
+from rarecut.lake import times
+from rarecut.lake.names import column
+
+PARTITION_DAY = r"^(\d{4})(?:-(\d\d?)-(\d\d?)|(\d\d)(\d\d))(?:[T ].*)?$"
+
+
+@dataclass(frozen=True)
+class Days:
+    """A span of days to read from a table.
+
+    Parameters
+    ----------
+    column : str
+        The time column.
+    first, last : date or None
+        Both are included. None leaves that end open.
+    timezone : str
+        The zone in which days begin.
+    partition : str, optional
+        A partition column that holds each row's day, in `timezone` or in UTC: a date, ISO text or yyyyMMdd.
+
+    Examples
+    --------
+    >>> from datetime import date
+    >>> night = Days("time", date(2025, 3, 1), date(2025, 3, 1), "America/New_York", "day")
+    >>> [str(day) for day in night.partition_span()]
+    ['2025-03-01', '2025-03-02']
+    """
+
+    column: str
+    first: date | None
+    last: date | None
+    timezone: str = "UTC"
+    partition: str | None = None
+
+    def partition_span(self) -> tuple[date, date]:
+        """The first and last partition to open. One that was cut in UTC may hold part of a neighbouring day."""
+
+        def ends(day: date, clock: time) -> tuple[date, date]:
+            return day, datetime.combine(day, clock, ZoneInfo(self.timezone)).astimezone(UTC).date()
+
+        return (
+            min(ends(self.first, time.min)) if self.first else date.min,
+            max(ends(self.last, time.max)) if self.last else date.max,
+        )
+
+
+def rows_of_days(frame: DataFrame, days: Days, table: str) -> DataFrame:
+    """The rows of those days and the rows that have no day. A column that holds no days is the caller's to refuse."""
+    types = {field.name: field.dataType for field in frame.schema}
+    own_partition = F.lit(True)
+    if days.partition:
+        if days.partition not in types:
+            raise no_such_partition(days.partition, table, frame.columns)
+        partition = column(days.partition), types[days.partition]
+        frame = frame.where(_partitions_within(*partition, days, *days.partition_span()))
+        own_partition = _partitions_within(*partition, days, days.first or date.min, days.last or date.max)
+    if not isinstance(held := types.get(days.column), times.HAS_DAYS):
+        return frame
+    time = column(days.column), held, days.timezone
+    undated = times.undated(*time)
+    # A scan takes an OR whole or not at all, so the bounds go in a condition of their own.
+    frame = frame.where(times.bounds(*time, days.first, days.last) | undated)
+    return frame.where(times.within(*time, days.first, days.last) | (undated & own_partition))
+
+
+def no_such_partition(name: str, table: str, known: list[str]) -> RarecutError:
+    hint = suggestion(name, known) if known else "Its folders are not named COLUMN=VALUE, so leave the option out."
+    return RarecutError(f"--date-partition {name!r} is not a partition column of {table}. {hint}")
+
+
+def partition_day(value: str) -> date | None:
+    """The day that a folder's value names, if it names one."""
+    try:
+        parts = re.match(PARTITION_DAY, value)
+        return date(*map(int, filter(None, parts.groups()))) if parts else None
+    except ValueError:
+        return None
+
+
+def _partitions_within(value: Column, held: T.DataType, days: Days, first: date, last: date) -> Column:
+    """Plain comparisons, by which every format prunes. Rows with no partition belong to no other day."""
+    if isinstance(held, T.IntegralType):
+        inside = value.between(int(first.isoformat().replace("-", "")), int(last.isoformat().replace("-", "")))
+    elif isinstance(held, T.StringType):
+        # "~" sorts after any time of day. The two spellings interleave, so a dash tells them apart.
+        dashed = value.between(first.isoformat(), f"{last}~") & value.contains("-")
+        compact = value.between(*(day.isoformat().replace("-", "") for day in (first, last))) & ~value.contains("-")
+        inside = dashed | compact
+    elif isinstance(held, times.HAS_DAYS):
+        # A folder named by a midnight is read in the session's zone, so only that zone gives its day back.
+        inside = value.cast("date").between(F.lit(str(first)).cast("date"), F.lit(str(last)).cast("date"))
+    else:
+        raise RarecutError(
+            f"--date-partition {days.partition!r} holds {held.simpleString()}. Name a column of dates, ISO text or "
+            "numbers such as 20250131."
+        )
+    return inside | value.isNull()

@@ -1,0 +1,68 @@
+"""Days and instants of a time column, in a given zone and never the session's."""
+
+from datetime import date, timedelta
+
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+SECONDS_PER_DAY = 86_400
+# The day, hours and minutes, seconds, zone. Spark's own cast would also take "2025" or a bare "12:30".
+ISO_TIME = r"^\s*(\d{4}-\d\d?-\d\d?)(?:[T ](\d\d?:\d\d)(:\d\d(?:\.\d+)?)?\s*(Z|UTC|[+-]\d\d(?::?\d\d)?)?)?\s*$"
+HAS_DAYS = T.TimestampType | T.TimestampNTZType | T.DateType | T.StringType
+
+
+def day(value: Column, held: T.DataType, timezone: str) -> Column:
+    """Each row's day; null for text that is no ISO time."""
+    if isinstance(held, T.DateType | T.TimestampNTZType):
+        return value.cast("date")
+    # Casting a timestamp to a date would use the session's zone.
+    wall_clock = F.unix_seconds(F.from_utc_timestamp(instant(value, held, timezone), timezone))
+    return F.date_from_unix_date(F.floor(wall_clock / SECONDS_PER_DAY).cast("int"))
+
+
+def instant(value: Column, held: T.DataType, timezone: str) -> Column:
+    """A time that names no zone is read as the wall clock of `timezone`."""
+    if isinstance(held, T.TimestampType):
+        return value
+    if isinstance(held, T.StringType):
+        date, minutes, seconds, zone = (F.nullif(F.regexp_extract(value, ISO_TIME, n), F.lit("")) for n in (1, 2, 3, 4))
+        clock = F.concat(F.coalesce(minutes, F.lit("00:00")), F.coalesce(seconds, F.lit(":00")))
+        return F.try_to_timestamp(F.concat(date, F.lit(" "), clock, F.lit(" "), F.coalesce(zone, F.lit(timezone))))
+    wall = value.cast("timestamp_ntz")
+    fields = (field(wall) for field in (F.year, F.month, F.dayofmonth, F.hour, F.minute))
+    return F.make_timestamp_ltz(*fields, F.date_part(F.lit("SECONDS"), wall), F.lit(timezone))  # type: ignore[call-arg]
+
+
+def within(value: Column, held: T.DataType, timezone: str, first: date | None, last: date | None) -> Column:
+    """Whether the row's day is from `first` to `last`."""
+    ends = _literal(first or date.min, "date"), _literal(last or date.max, "date")
+    return bounds(value, held, timezone, first, last) & day(value, held, timezone).between(*ends)
+
+
+def bounds(value: Column, held: T.DataType, timezone: str, first: date | None, last: date | None) -> Column:
+    """Comparisons of the bare column, as a scan takes them, that every row of those days meets."""
+    condition = F.lit(True)
+    if isinstance(held, T.StringType):
+        return condition
+    if first:
+        condition &= value >= F.least(*_midnights(first, held, timezone))
+    if last and last < date.max:
+        condition &= value < F.greatest(*_midnights(last + timedelta(1), held, timezone))
+    return condition
+
+
+def undated(value: Column, held: T.DataType, timezone: str) -> Column:
+    """Whether the row has no day."""
+    return (day(value, held, timezone) if isinstance(held, T.StringType) else value).isNull()
+
+
+def _midnights(start: date, held: T.DataType, timezone: str) -> tuple[Column, Column]:
+    """When a day starts, by the clock before and after any change at midnight. Spark's own zone rules decide."""
+    kind, zone = held.simpleString(), timezone if isinstance(held, T.TimestampType) else ""
+    midnight, one = (_literal(f"{start} {hour}:00:00 {zone}", kind) for hour in ("00", "01"))
+    return midnight, F.timestamp_micros(F.unix_micros(one) - 3_600_000_000) if zone else midnight
+
+
+def _literal(value: object, kind: str) -> Column:
+    return F.lit(str(value)).cast(kind)
