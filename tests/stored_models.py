@@ -8,7 +8,7 @@ from rarecut.features import LabelledSample, fit_features
 from rarecut.filesystem import files
 from rarecut.lake import swap
 from rarecut.model.roles import LabelRules, Roles
-from rarecut.model.scorer import Scorer
+from rarecut.model.stored_scorer import StoredScorer
 from rarecut.model.version import Model
 from rarecut.store import Store
 from rarecut.thresholds import Goal
@@ -19,7 +19,7 @@ INDEX = pa.table({"x": [1.0, 2.0, 3.0]})
 def small_model(folder=None, seed=0):
     """With an index file in `folder`, or else a model of outside scores."""
     values, labels = np.arange(200.0), np.arange(200) // 100
-    scorer = folder and Scorer(
+    scorer = folder and StoredScorer(
         space=fit_features(LabelledSample.of_matrix(values[:, None], labels, np.ones(200)), ["x"], scaling="none"),
         k=1,
         kinds=("1",),

@@ -12,7 +12,7 @@ from rarecut.neighbors.blocks import BlockPlan, pack_shards
 from rarecut.neighbors.index import Queries
 from rarecut.neighbors.partition import learn_cells
 from rarecut.neighbors.sharding import pack_queries
-from rarecut.runtime.neighbor_search import Question
+from rarecut.runtime.neighbor_search import NeighborSearch
 from rarecut.runtime.shards import ShardSteps
 from rarecut.store.index_files import StoredIndex, write_block, write_cells
 
@@ -55,28 +55,32 @@ def merged(records):
 
 
 def sharded_answers(steps, queries):
-    records = steps.find_nearest(delivered(steps.find_bounds(delivered(steps.go_home(queries)))))
-    records = steps.search_common(delivered(steps.go_common(merged(records))))
+    records = steps.find_nearest(delivered(steps.find_bounds(delivered(steps.route_to_home_shards(queries)))))
+    records = steps.search_common(delivered(steps.route_to_common_shards(merged(records))))
     answers = {row["query"]: row["answer"] for batch in steps.settle(merged(records)) for row in batch.to_pylist()}
     return [answers.get(query, [0.0]) for query in to_binary(pack_queries(queries)).to_pylist()]
 
 
 @pytest.mark.parametrize("memory", [1, 600_000, 10**9])
-@pytest.mark.parametrize("question", [Question(3, 3), Question(3, 80), Question(3, 10, (1, 10))], ids=str)
+@pytest.mark.parametrize(
+    "neighbors", [NeighborSearch(3, 3), NeighborSearch(3, 80), NeighborSearch(3, 10, (1, 10))], ids=str
+)
 @pytest.mark.parametrize("leaves_out", [False, True])
-def test_shards_of_any_size_give_the_whole_index_s_answers(reference, memory, question, leaves_out):
+def test_shards_of_any_size_give_the_whole_index_s_answers(reference, memory, neighbors, leaves_out):
     stored, vectors, held = reference
     rows = np.arange(0, ROWS, 40)
     queries = Queries.of(vectors, 0.45, held).take(rows) if leaves_out else Queries.of(vectors[rows] * 1.25, 0.45)
-    expected = question.ask(stored.load(stored.blocks, members=leaves_out).search, queries)
-    steps = ShardSteps(stored, pack_shards(stored.blocks, memory), question, 5, leaves_out, leaves_out)
+    expected = neighbors.search(stored.read(stored.blocks, leaves_out).search, queries)
+    steps = ShardSteps(stored, pack_shards(stored.blocks, memory), neighbors, 5, leaves_out, leaves_out)
     np.testing.assert_array_equal(sharded_answers(steps, queries), expected)
 
 
 def test_a_stored_index_searched_exactly_equals_one_built_in_memory(reference):
     stored, vectors, held = reference
     built, queries = Index.build(vectors, held.kinds, held.weights), vectors[::100] + 0.5
-    np.testing.assert_array_equal(stored.load(stored.blocks).search.shares(queries, [9]), built.shares(queries, [9]))
+    np.testing.assert_array_equal(
+        stored.read(stored.blocks, False).search.shares(queries, [9]), built.shares(queries, [9])
+    )
 
 
 def test_records_survive_a_sliced_binary_array():

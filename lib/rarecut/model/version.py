@@ -5,7 +5,7 @@ from typing import Any
 
 from rarecut.model.drift import Profile
 from rarecut.model.roles import LabelRules, Roles
-from rarecut.model.scorer import Scorer
+from rarecut.model.stored_scorer import StoredScorer
 from rarecut.record import Record
 from rarecut.thresholds import Goal, Threshold
 
@@ -23,7 +23,7 @@ class Model(Record):
     labels: LabelRules
     goal: Goal
     threshold: Threshold
-    scorer: Scorer | None = None
+    scorer: StoredScorer | None = None
     seed: int = 0
     timezone: str = "UTC"
     trained_days: tuple[date, date] | None = None

@@ -11,6 +11,7 @@ from rarecut.neighbors import EXACT, Block
 from rarecut.neighbors.hits import Hits
 from rarecut.neighbors.index import Queries
 from rarecut.neighbors.layout import ranges, starts
+from rarecut.runtime.cache import WORKER_CACHE
 from rarecut.store.index_files import Loaded, StoredIndex
 
 MAX_EXPLAIN = 100
@@ -26,7 +27,7 @@ def explain(
     nearest = pa.schema({"row": pa.int64(), "distance": pa.float64(), "id": pa.string()}).empty_table()
     queries = Queries.of(vectors[wanted], EXACT)
     for blocks in shards if wanted.any() else ():
-        found = _nearest_in(stored.load(blocks, members=True, purpose="explain"), queries, count)
+        found = _nearest_in(WORKER_CACHE.load(stored, blocks, members=True, purpose="explain"), queries, count)
         nearest = pa.concat_tables([nearest, *found]).sort_by([(name, "ascending") for name in nearest.column_names])
         rows = nearest["row"].to_numpy()
         nearest = nearest.filter(pa.array(np.arange(len(rows)) - np.searchsorted(rows, rows) < count))

@@ -23,7 +23,7 @@ from rarecut.neighbors.blocks import BlockPlan
 from rarecut.neighbors.index import Queries, bound_scales
 from rarecut.neighbors.partition import learn_cells
 from rarecut.neighbors.vectors import check_total_weight
-from rarecut.runtime.neighbor_search import Question
+from rarecut.runtime.neighbor_search import NeighborSearch
 from rarecut.store.index_files import StoredIndex, write_block, write_cells
 
 log = logging.getLogger(__name__)
@@ -127,7 +127,7 @@ def build_index_in_memory(
 
 def calibrate_index(
     stored: StoredIndex,
-    question: Question,
+    neighbors: NeighborSearch,
     sample: Sample,
     rule: ReferenceRule,
     fidelity: float,
@@ -143,7 +143,7 @@ def calibrate_index(
     if fidelity == 1 or len(stored.cells()) == 1:
         return Calibration()  # an index of one cell is searched exactly as fast
     log.info("Setting the probing")
-    rows = calibration_rows(sample.kinds, seed, None if question.ranks else question.k // rule.thinning)
+    rows = calibration_rows(sample.kinds, seed, None if neighbors.ranks else neighbors.k // rule.thinning)
     held = rule.apply(
         sample.keys[rows], sample.kinds[rows], sample.weights[rows], sample.groups[rows], sample.times[rows]
     )
@@ -152,8 +152,8 @@ def calibrate_index(
         return calibrate(at_every_radius(queries).__getitem__, rare, fidelity)
     index = stored.read(stored.blocks, members).search
 
-    def gauge(probe_radius: float) -> Floats:
+    def fidelity_scores(probe_radius: float) -> Floats:
         probing = replace(queries, scales=bound_scales(probe_radius, len(rows)))
-        return question.gauge(question.ask(index, probing, n_jobs=-1))
+        return neighbors.fidelity_scores(neighbors.search(index, probing, n_jobs=-1))
 
-    return calibrate(gauge, rare, fidelity)
+    return calibrate(fidelity_scores, rare, fidelity)

@@ -11,28 +11,28 @@ from rarecut.snn import SNNWeights
 
 
 @dataclass(frozen=True)
-class Question:
-    """What is asked about each row: the share of its k nearest or, with `ranks`, its distances to each class."""
+class NeighborSearch:
+    """What a search finds for each row: the share of its k nearest or, with `ranks`, its distances to each class."""
 
     classes: int
     k: int
     ranks: tuple[int, ...] | None = None
 
     @property
-    def need(self) -> int:
+    def required_weight(self) -> int:
         return int(in_units(self.ranks or [self.k]).max())
 
     @property
     def width(self) -> int:
         return self.classes * (len(self.ranks) + 1) if self.ranks else 1
 
-    def ask(self, index: Index, queries: Queries, n_jobs: int = 1) -> Floats:
+    def search(self, index: Index, queries: Queries, n_jobs: int = 1) -> Floats:
         """(m, width) answers from a whole index."""
         if self.ranks:
             return index.distances_of(queries, self.ranks, n_jobs).reshape(-1, self.width)
         return index.shares_of(queries, [self.k], n_jobs)
 
-    def settle(self, hits: Hits) -> Floats:
+    def merge(self, hits: Hits) -> Floats:
         """The same answers from what the shards returned."""
         if self.ranks:
             by_class = (hits.where(hits.tags == kind - 1) for kind in range(self.classes))
@@ -48,7 +48,7 @@ class Question:
     def nearest_kinds(self, answers: Floats, snn: SNNWeights) -> Ints:
         return snn.nearest_kind(self.distances(answers).distances)
 
-    def gauge(self, answers: Floats) -> Floats:
+    def fidelity_scores(self, answers: Floats) -> Floats:
         """What fidelity is measured on. For SNN it is the odds, whose error bounds the score's under any weights."""
         if not self.ranks:
             return answers[:, 0]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from rarecut.errors import RarecutError, suggestion
-from rarecut.model.scorer import Scorer
+from rarecut.model.stored_scorer import StoredScorer
 from rarecut.neighbors.blocks import Block, pack_shards
 from rarecut.store.index_files import StoredIndex
 
@@ -42,7 +42,9 @@ def check_plan(plan: str, index_memory: str | int) -> ByteSize:
     return memory
 
 
-def choose_plan(index: Scorer | StoredIndex | None, plan: str = "auto", index_memory: str | int = INDEX_MEMORY) -> Plan:
+def choose_plan(
+    index: StoredScorer | StoredIndex | None, plan: str = "auto", index_memory: str | int = INDEX_MEMORY
+) -> Plan:
     memory = check_plan(plan, index_memory)
     if index is None:
         return Plan("replicated", "the scores come from outside, so there is no index")

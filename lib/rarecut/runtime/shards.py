@@ -14,7 +14,8 @@ from rarecut.neighbors import Block, Index, sharding
 from rarecut.neighbors.centres import Bits, Centres
 from rarecut.neighbors.hits import ANYWHERE, Hits
 from rarecut.neighbors.index import Queries, distances_by_rank, nearest_rare_radius
-from rarecut.runtime.neighbor_search import Question
+from rarecut.runtime.cache import WORKER_CACHE
+from rarecut.runtime.neighbor_search import NeighborSearch
 from rarecut.store.index_files import StoredIndex
 
 Batches = Iterable[pa.RecordBatch]
@@ -33,7 +34,7 @@ class ShardSteps:
 
     stored: StoredIndex
     shards: Sequence[Sequence[Block]]
-    question: Question
+    neighbors: NeighborSearch
     width: int
     leaves_out: bool
     members: bool
@@ -42,25 +43,25 @@ class ShardSteps:
     def _map(self) -> sharding.ShardMap:
         return sharding.ShardMap(Centres.of(self.stored.cells()), self.shards)
 
-    def go_home(self, queries: Queries) -> Iterator[pa.RecordBatch]:
+    def route_to_home_shards(self, queries: Queries) -> Iterator[pa.RecordBatch]:
         """HOME_VISITS: each distinct query, to the shard of its cell in each class that it needs a bound from."""
         records = sharding.pack_queries(queries)
         rows = np.unique(records.view(f"V{records.itemsize}"), return_index=True)[1]
         queries, packed = queries.take(rows), to_binary(records[rows])
-        for kind in range(self.question.classes if self.question.ranks else 1):
+        for kind in range(self.neighbors.classes if self.neighbors.ranks else 1):
             cells, shards = self._map.homes(queries, kind)
             yield _visits(packed, np.arange(len(rows)), shards, cells)
 
     def find_bounds(self, visits: Batches) -> Iterator[pa.RecordBatch]:
         """HOME_VISITS to BOUNDED_VISITS of the rare shards. SNN's common bound comes from the next step instead."""
         for kind, index, queries, batch in self._arrivals(visits):
-            if self.question.ranks and kind == 0:
+            if self.neighbors.ranks and kind == 0:
                 yield pa.RecordBatch.from_pydict(
                     {name: batch[name] for name in batch.schema.names}
                     | {"bound": np.full(len(batch), ANYWHERE, np.int32)}
                 )
                 continue
-            bounds = sharding.bounds_in(index, queries, kind, self.question.need)
+            bounds = sharding.bounds_in(index, queries, kind, self.neighbors.required_weight)
             rows, shards = np.nonzero(self._map.probed(queries, [kind] if kind else self._rare_kinds, bounds))
             cells = numbers(batch, "cell", np.int32)
             yield _visits(batch["query"], rows, shards, cells, bound=pa.array(bounds[rows], pa.int32()))
@@ -68,14 +69,16 @@ class ShardSteps:
     def find_nearest(self, visits: Batches) -> Iterator[pa.RecordBatch]:
         """BOUNDED_VISITS to RECORDS. A kNN query that meets no rare point ends here, with a score of 0."""
         for kind, index, queries, batch in self._arrivals(visits):
-            hits = sharding.nearest_in(index, queries, kind, self.question.need, numbers(batch, "bound", np.int32))
-            yield _records(batch, hits, keep_empty=bool(self.question.ranks))
+            hits = sharding.nearest_in(
+                index, queries, kind, self.neighbors.required_weight, numbers(batch, "bound", np.int32)
+            )
+            yield _records(batch, hits, keep_empty=bool(self.neighbors.ranks))
 
-    def go_common(self, merged: Batches) -> Iterator[pa.RecordBatch]:
+    def route_to_common_shards(self, merged: Batches) -> Iterator[pa.RecordBatch]:
         """Merged RECORDS to COMMON_VISITS. The home shard carries the rare points on."""
         for batch in filter(len, merged):
             queries, found = self.queries(batch), _merged_hits(batch)
-            found = found if self.question.ranks else sharding.nearest(found, self.question.need)
+            found = found if self.neighbors.ranks else sharding.nearest(found, self.neighbors.required_weight)
             cells, homes = self._map.homes(queries, 0)
             probed = self._map.probed(queries, [0], sharding.highest_lower_bounds(*self._limits(found)))
             probed[np.arange(len(homes)), homes] = True
@@ -86,8 +89,11 @@ class ShardSteps:
     def search_common(self, visits: Batches) -> Iterator[pa.RecordBatch]:
         """COMMON_VISITS to RECORDS."""
         for _, index, queries, batch in self._arrivals(visits):
-            found, need = sharding.unpack_hits(*from_binary(batch["hits"], sharding.HIT)), self.question.need
-            if self.question.ranks:
+            found, need = (
+                sharding.unpack_hits(*from_binary(batch["hits"], sharding.HIT)),
+                self.neighbors.required_weight,
+            )
+            if self.neighbors.ranks:
                 yield _records(batch, sharding.nearest_in(index, queries, 0, need, *self._limits(found)))
             else:
                 yield _records(batch, sharding.counts_in(index, queries, need, found))
@@ -96,7 +102,7 @@ class ShardSteps:
     def settle(self, merged: Batches) -> Iterator[pa.RecordBatch]:
         """Merged RECORDS to ANSWERS."""
         for batch in filter(len, merged):
-            answers = to_lists(self.question.settle(_merged_hits(batch)))
+            answers = to_lists(self.neighbors.merge(_merged_hits(batch)))
             yield pa.RecordBatch.from_pydict({"query": batch["query"], "answer": answers})
 
     def queries(self, batch: pa.RecordBatch) -> Queries:
@@ -104,14 +110,16 @@ class ShardSteps:
 
     @property
     def _rare_kinds(self) -> range:
-        return range(1, self.question.classes)
+        return range(1, self.neighbors.classes)
 
     def _limits(self, found: Hits) -> tuple[Bits, Bits]:
         """The bound and the crowd of the search among common points."""
-        if not (ranks := self.question.ranks):
+        if not (ranks := self.neighbors.ranks):
             return sharding.counting_limits(found)
         rare = [distances_by_rank(found.where(found.tags == kind - 1), ranks) for kind in self._rare_kinds]
-        return sharding.enclosing(found.where(found.tags < 0), self.question.need), nearest_rare_radius(rare)
+        return sharding.enclosing(found.where(found.tags < 0), self.neighbors.required_weight), nearest_rare_radius(
+            rare
+        )
 
     def _arrivals(self, visits: Batches) -> Iterator[tuple[int, Index, Queries, pa.RecordBatch]]:
         """Visits come sorted by shard, so each is read once. The index is lent, so that two are never held."""
@@ -119,7 +127,7 @@ class ShardSteps:
             blocks = self.shards[shard]
             yield (
                 blocks[0].kind,
-                proxy(self.stored.load(blocks, members=self.members).search),
+                proxy(WORKER_CACHE.load(self.stored, blocks, members=self.members).search),
                 self.queries(batch),
                 batch,
             )

@@ -1,8 +1,8 @@
 """An index as Parquet files: its cell centres, and for each block its buckets and the rows behind them."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,7 @@ import pyarrow as pa
 from rarecut.arrays import Vectors
 from rarecut.batching import from_binary, numbers, to_lists
 from rarecut.filesystem import files
-from rarecut.model.scorer import Scorer
+from rarecut.model.stored_scorer import StoredScorer
 from rarecut.neighbors import Block, Index
 from rarecut.neighbors.blocks import BlockPlan, point_bytes
 from rarecut.neighbors.layout import flat, starts
@@ -18,8 +18,6 @@ from rarecut.neighbors.partition import hash_rows
 from rarecut.neighbors.vectors import UNIT, to_units
 
 CELLS = "cells.parquet"
-
-_held: dict[str, tuple[Hashable, Any]] = {}
 
 
 class WrittenBlock(NamedTuple):
@@ -83,20 +81,12 @@ class StoredIndex:
     classes: int
 
     @classmethod
-    def of(cls, scorer: Scorer) -> Self:
+    def of(cls, scorer: StoredScorer) -> Self:
         return cls(scorer.folder, scorer.files, scorer.blocks, len(scorer.kinds) + 1)
 
     def cells(self) -> Vectors:
         centres = self._read(CELLS)["centre"]
         return flat(centres).reshape(len(centres), -1)
-
-    def load(self, blocks: Sequence[Block], *, members: bool = False, purpose: str = "search") -> Loaded:
-        """Read some blocks. A process holds one set for each purpose, which bounds its memory."""
-        identity = (self.folder, members, tuple(self.files[buckets_name(block)] for block in blocks))
-        if purpose not in _held or _held[purpose][0] != identity:
-            _held.pop(purpose, None)
-            _held[purpose] = identity, self.read(blocks, members)
-        return _held[purpose][1]
 
     def read(self, blocks: Sequence[Block], members: bool = False) -> Loaded:
         """Read some blocks from their files, with the rows behind each point if `members`."""
@@ -120,8 +110,3 @@ class StoredIndex:
 
     def _read(self, name: str) -> pa.Table:
         return files.read_table(self.folder, name, self.files[name])
-
-
-def release() -> None:
-    """Let go of the blocks that this process holds."""
-    _held.clear()

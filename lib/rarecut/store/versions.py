@@ -8,7 +8,7 @@ from typing import Any
 from rarecut.errors import RarecutError
 from rarecut.filesystem import files
 from rarecut.filesystem.leftovers import is_abandoned, unique_name
-from rarecut.model.scorer import Scorer
+from rarecut.model.stored_scorer import StoredScorer
 from rarecut.model.version import Model
 from rarecut.record import Record
 from rarecut.store.events import Event, State
@@ -200,7 +200,7 @@ class Store:
         scorer = model.scorer.model_copy(update={"folder": files.join(self._scorers, manifest.scorer_folder)})
         return model.model_copy(update={"scorer": scorer})
 
-    def _adopt(self, scorer: Scorer) -> str:
+    def _adopt(self, scorer: StoredScorer) -> str:
         """The name of the scorer's folder in this store, after copying it in if it is elsewhere."""
         folder = files.absolute(scorer.folder)
         if files.parent(folder) == files.absolute(self._scorers):
@@ -220,7 +220,7 @@ class Store:
         return any((m.model.scorer_version, m.scorer_folder, m.model.roles.score) == scorer for m in manifests)
 
 
-def _check_files(scorer: Scorer) -> None:
+def _check_files(scorer: StoredScorer) -> None:
     present = files.sizes(scorer.folder)
     small = sum(present.values()) <= DRIVER_CHECK_BYTES
     for name, sha256 in scorer.files.items():

@@ -12,7 +12,7 @@ from rarecut.features import STATUSES
 from rarecut.model.version import Model
 from rarecut.neighbors.index import Queries
 from rarecut.runtime.explanations import explain
-from rarecut.runtime.neighbor_search import Question
+from rarecut.runtime.neighbor_search import NeighborSearch
 from rarecut.runtime.plans import choose_plan
 from rarecut.spark.inputs.columns import ID, SCORE, column, require_columns
 from rarecut.spark.inputs.features import feature_inputs
@@ -32,7 +32,7 @@ def with_scores(
         return _outside_scores(rows, kept, str(model.roles.score))
     space, snn, probe_radius, threshold, seed = scorer.space, scorer.snn, scorer.reach, model.threshold, model.seed
     stored, kinds = StoredIndex.of(scorer), scorer.kinds
-    question = Question(stored.classes, scorer.k, snn.ranks if snn else None)
+    question = NeighborSearch(stored.classes, scorer.k, snn.ranks if snn else None)
     search = Search(stored, choose_plan(stored, plan, index_memory), question, space.dimensions)
     rare = [blocks for blocks in search.plan.packed if blocks[0].kind] or [
         tuple(filter(lambda block: block.kind, stored.blocks))

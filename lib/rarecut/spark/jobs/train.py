@@ -10,13 +10,13 @@ from pyspark.sql import functions as F
 from rarecut.filesystem import files
 from rarecut.model.reference import ReferenceRule
 from rarecut.model.roles import Roles
-from rarecut.model.scorer import Scorer
+from rarecut.model.stored_scorer import StoredScorer
 from rarecut.model.version import Model
 from rarecut.neighbors.families import check_family
 from rarecut.neighbors.fidelity import check_fidelity
 from rarecut.neighbors.vectors import check_k, check_metric
 from rarecut.runtime.index_building import reference_encoder
-from rarecut.runtime.neighbor_search import Question
+from rarecut.runtime.neighbor_search import NeighborSearch
 from rarecut.runtime.plans import INDEX_MEMORY, check_plan, choose_plan
 from rarecut.runtime.trained import TrainedModel
 from rarecut.spark.inputs.columns import KIND, SCORE, WEIGHT, column
@@ -110,7 +110,7 @@ def train(
     )
     space, reference = fitted.space, reference_encoder(fitted.space, rule)
     inputs = feature_inputs(rows, space, timezone)
-    question = Question(len(labelled.counts), fitted.k, fitted.ranks if fitted.scorer == "snn" else None)
+    neighbors = NeighborSearch(len(labelled.counts), fitted.k, fitted.ranks if fitted.scorer == "snn" else None)
     sizes, members = rule.sizes(labelled.counts), bool(time or group)
 
     def fit_snn(distances: DataFrame) -> Any:
@@ -124,7 +124,7 @@ def train(
             known, inputs, reference, fitted.sample, sizes, folder, family=hash, seed=seed, members=members
         )
         check_k(fitted.k, total_weight)
-        search = Search(stored, choose_plan(stored, plan, index_memory), question, space.dimensions, True, members)
+        search = Search(stored, choose_plan(stored, plan, index_memory), neighbors, space.dimensions, True, members)
         probing = calibrate_search(frame.sparkSession, search, fitted.sample, rule, fidelity, seed)
         beside = {
             name: value
@@ -157,7 +157,7 @@ def train(
         "reference": {"rows": round(sum(sizes)), "thinning": rule.thinning, "time_window": rule.window},
         "tuning": cut.notes,
     } | ({"snn": scored.snn_summary} if scored.snn else {})
-    fitted_scorer = Scorer(
+    fitted_scorer = StoredScorer(
         space=space,
         k=fitted.k,
         snn=scored.snn,

@@ -54,13 +54,13 @@ def calibrate_search(
     """Set the probe radius on sampled training rows, each leaving out what it does in tuning. The plans agree."""
     sharded = partial(_at_every_radius, spark, search) if search.plan.packed else None
     return calibrate_index(
-        search.stored, search.question, sample, rule, fidelity, seed, members=search.members, at_every_radius=sharded
+        search.stored, search.neighbors, sample, rule, fidelity, seed, members=search.members, at_every_radius=sharded
     )
 
 
 def _at_every_radius(spark: SparkSession, search: Search, queries: Queries) -> dict[float, Floats]:
     """One sharded search serves all radii, as its cost is mostly in starting."""
-    records, question = pack_queries(queries), search.question
+    records, neighbors = pack_queries(queries), search.neighbors
     dtype = records.dtype
 
     def encode(batch: pa.RecordBatch) -> tuple[Queries, np.ndarray]:
@@ -70,20 +70,20 @@ def _at_every_radius(spark: SparkSession, search: Search, queries: Queries) -> d
         )
 
     def finish(batch: pa.RecordBatch, vectors: Vectors, statuses: np.ndarray, answers: Floats) -> list[pa.Array]:
-        return [pa.array(question.gauge(answers))]
+        return [pa.array(neighbors.fidelity_scores(answers))]
 
     frame = spark.createDataFrame(
         list(enumerate(map(bytearray, to_binary(records).to_pylist()))), "row int, record binary"
     )
     frame = frame.withColumn("probe_radius", F.explode(F.array(*map(F.lit, PROBE_RADII))))
     kept: list[Column] = [F.col("row"), F.col("probe_radius").alias("at")]
-    gauged = search.run(
+    found = search.run(
         frame,
         [F.col("record"), F.col("probe_radius")],
         kept,
         encode,
         finish,
-        T.StructType().add("gauge", T.DoubleType()),
+        T.StructType().add("fidelity_scores", T.DoubleType()),
     )
-    table = collect_table(gauged).sort_by([("at", "ascending"), ("row", "ascending")])
-    return dict(zip(PROBE_RADII, table["gauge"].to_numpy().reshape(len(PROBE_RADII), -1), strict=True))
+    table = collect_table(found).sort_by([("at", "ascending"), ("row", "ascending")])
+    return dict(zip(PROBE_RADII, table["fidelity_scores"].to_numpy().reshape(len(PROBE_RADII), -1), strict=True))

@@ -46,27 +46,27 @@ def left_out_scores(
     staging: str,
 ) -> Iterator[LeftOutScores]:
     """Search once and stage the result. For SNN, `fit_snn` learns the weights from the staged distances."""
-    question = search.question
+    neighbors = search.neighbors
 
     def encode(batch: pa.RecordBatch) -> tuple[Queries, np.ndarray]:
         vectors, statuses, held = reference(batch)
         return Queries.of(vectors, probe_radius, held), statuses
 
     def finish(batch: pa.RecordBatch, vectors: Vectors, statuses: np.ndarray, answers: Floats) -> list[pa.Array]:
-        if question.ranks:
-            return [pa.array(statuses == 0), *map(to_lists, question.distances(answers))]
-        return [pa.array(question.scores(answers, None), mask=statuses != 0)]
+        if neighbors.ranks:
+            return [pa.array(statuses == 0), *map(to_lists, neighbors.distances(answers))]
+        return [pa.array(neighbors.scores(answers, None), mask=statuses != 0)]
 
     log.info("Scoring the training rows")
     kept = [F.col(KIND), F.col(WEIGHT), *(value.alias(name) for name, value in beside.items())]
     added = T.StructType().add(SCORE, T.DoubleType())
-    if question.ranks:
+    if neighbors.ranks:
         doubles = T.ArrayType(T.DoubleType())
         added = T.StructType().add("scored", T.BooleanType()).add("distances", doubles).add("at_zero", doubles)
         kept.append(F.col(KEY))
     working = [F.col(name) for name in (KEY, KIND, WEIGHT, GROUP, TIME)]
     with staged(search.run(rows, [*inputs, *working], kept, encode, finish, added), staging) as found:
-        if not question.ranks:
+        if not neighbors.ranks:
             yield LeftOutScores(found)
             return
         snn, summary = fit_snn(found.where("scored"))

@@ -16,7 +16,8 @@ from rarecut.neighbors.index import Queries
 from rarecut.neighbors.layout import flat, starts
 from rarecut.neighbors.sharding import pack_queries
 from rarecut.runtime import shards as shard_steps
-from rarecut.runtime.neighbor_search import Question
+from rarecut.runtime.cache import WORKER_CACHE
+from rarecut.runtime.neighbor_search import NeighborSearch
 from rarecut.runtime.plans import Plan
 from rarecut.runtime.shards import ShardSteps
 from rarecut.spark.session_settings import setting
@@ -33,7 +34,7 @@ class Search:
 
     stored: StoredIndex
     plan: Plan
-    question: Question
+    neighbors: NeighborSearch
     width: int
     leaves_out: bool = False
     members: bool = False
@@ -65,13 +66,13 @@ class Search:
         added_names, schema = added.names, T.StructType([*kept_schema, *added])
         if self.plan.packed:
             return self._sharded(frame.select(inputs), both, kept_schema, encode, output, schema)
-        stored, question, members = self.stored, self.question, self.members
+        stored, neighbors, members = self.stored, self.neighbors, self.members
 
         def search(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for bundle in bundles(batches):
                 encoded = [encode(batch) for batch in bundle]
-                index = stored.load(stored.blocks, members=members).search
-                answers = question.ask(index, Queries.joined([queries for queries, _ in encoded]))
+                index = WORKER_CACHE.load(stored, stored.blocks, members=members).search
+                answers = neighbors.search(index, Queries.joined([queries for queries, _ in encoded]))
                 by_batch = np.split(answers, starts([len(batch) for batch in bundle])[1:-1])
                 for batch, (queries, statuses), own in zip(bundle, encoded, by_batch, strict=True):
                     yield output(batch, queries.vectors, statuses, own)
@@ -88,12 +89,12 @@ class Search:
         schema: T.StructType,
     ) -> DataFrame:
         """A query's own bytes are its key. So retries and repeats need no row numbers, and no row is ever lost."""
-        steps = ShardSteps(self.stored, self.plan.packed, self.question, self.width, self.leaves_out, self.members)
-        names, width = kept_schema.names, self.question.width
+        steps = ShardSteps(self.stored, self.plan.packed, self.neighbors, self.width, self.leaves_out, self.members)
+        names, width = kept_schema.names, self.neighbors.width
 
-        def go_home(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        def route_to_home_shards(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in filter(len, batches):
-                yield from steps.go_home(encode(batch)[0])
+                yield from steps.route_to_home_shards(encode(batch)[0])
 
         def with_query(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in filter(len, batches):
@@ -107,10 +108,10 @@ class Search:
                 answers[np.asarray(batch["answer"].is_valid())] = flat(batch["answer"]).reshape(-1, width)
                 yield output(batch, steps.queries(batch).vectors, batch["status"].to_numpy(), answers)
 
-        visits = inputs.mapInArrow(go_home, shard_steps.HOME_VISITS)
+        visits = inputs.mapInArrow(route_to_home_shards, shard_steps.HOME_VISITS)
         visits = self._deliver(visits).mapInArrow(steps.find_bounds, shard_steps.BOUNDED_VISITS)
         records = self._deliver(visits, distinct=True).mapInArrow(steps.find_nearest, shard_steps.RECORDS)
-        visits = _merge(records).mapInArrow(steps.go_common, shard_steps.COMMON_VISITS)
+        visits = _merge(records).mapInArrow(steps.route_to_common_shards, shard_steps.COMMON_VISITS)
         records = self._deliver(visits).mapInArrow(steps.search_common, shard_steps.RECORDS)
         answers = _merge(records).mapInArrow(steps.settle, shard_steps.ANSWERS)
 

@@ -8,7 +8,7 @@ from rarecut.record import Record
 from rarecut.snn import SNNWeights
 
 
-class Scorer(Record):
+class StoredScorer(Record):
     """A kNN scorer, or an SNN scorer where `snn` is set.
 
     `files` maps each index file's name to its SHA-256. `folder` says where they are now, and is not stored.

@@ -1,0 +1,34 @@
+"""The parts of an index that a process keeps in memory between batches."""
+
+import threading
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from rarecut.neighbors import Block
+from rarecut.store.index_files import Loaded, StoredIndex, buckets_name
+
+
+class IndexCache:
+    """Holds one run of blocks for each purpose, which bounds its memory. Threads may share it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._held: dict[str, tuple[Hashable, Loaded]] = {}
+
+    def load(
+        self, stored: StoredIndex, blocks: Sequence[Block], *, members: bool = False, purpose: str = "search"
+    ) -> Loaded:
+        """Consecutive blocks as an index, read only if they are not the ones held."""
+        identity = (stored.folder, stored.files[buckets_name(blocks[0])], blocks[0].number, len(blocks), members)
+        with self._lock:
+            if purpose not in self._held or self._held[purpose][0] != identity:
+                self._held.pop(purpose, None)  # first, so that two are never in memory
+                self._held[purpose] = identity, stored.read(blocks, members)
+            return self._held[purpose][1]
+
+    def __reduce__(self) -> Any:
+        # In a closure, the workers' cache stands for each worker's own.
+        return "WORKER_CACHE" if self is WORKER_CACHE else (IndexCache, (), {"_held": self._held})
+
+
+WORKER_CACHE = IndexCache()
