@@ -1,10 +1,51 @@
+"""What every test shares: settings that suit tiny inputs, the order of the files, and one local Spark a process."""
+
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
-os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
-os.environ["PYSPARK_PYTHON"] = sys.executable
+WORKER_PATH = str(Path(__file__).parent / "worker_path")
+# Tests run many short queries, which the optimising compiler and a concurrent collector only slow down.
+QUICK_JVM = (
+    "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -XX:MetaspaceSize=512m -Xmn256m "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
+QUICK_SPARK = {
+    "spark.python.daemon.module": "quick_daemon",
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+    "spark.sql.codegen.cache.maxEntries": "2000",
+    "spark.sql.ui.explainMode": "simple",
+    "spark.buffer.pageSize": "1m",
+}
+
+# Through the environment, these reach every process and JVM that a test starts.
+sys.path.append(WORKER_PATH)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ |= {
+    "SPARK_LOCAL_IP": "127.0.0.1",
+    "SPARK_SUBMIT_OPTS": " ".join([QUICK_JVM, *(f"-D{key}={value}" for key, value in QUICK_SPARK.items())]),
+    "QUICK_JVM": QUICK_JVM,
+    "PYSPARK_PYTHON": sys.executable,
+    "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), WORKER_PATH])),
+    "NUMBA_CACHE_LOCATOR_CLASSES": "shared_kernels.CheckoutLocator,InTreeCacheLocator,ZipCacheLocator",
+    # Idle threads spin, and the cores are shared with other tests.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under xdist a file stays in one process, and so do all that share the Connect server. The longest go first."""
+    connected = {item.path for item in items if "connect_server" in item.fixturenames}
+    platforms = {item.path for item in items if item.get_closest_marker("platform")}
+    on_spark = {item.path for item in items if "spark" in item.fixturenames}
+    for item in items:
+        group = "connect" if item.path in connected else f"{item.path.parent.name}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: [item.path not in files for files in (connected, platforms, on_spark)])
 
 
 @pytest.fixture(scope="session")
@@ -16,8 +57,6 @@ def spark(tmp_path_factory):
         .config("spark.driver.bindAddress", "127.0.0.1")
         .config("spark.driver.host", "127.0.0.1")
         .config("spark.driver.memory", "2g")
-        # Tests run many short queries, which the optimising compiler only slows down.
-        .config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m")
         .config("spark.ui.enabled", "false")
         .config("spark.ui.showConsoleProgress", "false")
         .config("spark.sql.shuffle.partitions", "2")

@@ -16,13 +16,16 @@ from pyspark.sql import SparkSession
 import rarecut.spark as rs
 from connections import FEATURES, by_id, connections
 from rarecut.commands import main
+from rarecut.runtime.plans import choose_plan
 
 
 def run(spark, folder, disturb=lambda frame, name: frame):
-    history, today = connections(12_000), connections(3000, seed=1, first_id=20_000)
+    history, today = connections(6000), connections(1000, seed=1, first_id=20_000)
     history["day"] = [date(2025, 1, 1) + timedelta(days=row % 20) for row in range(len(history))]
     today["day"] = [date(2025, 2, 1) + timedelta(days=row % 2) for row in range(len(today))]
-    history, today = (spark.createDataFrame(rows).repartition(4) for rows in (history, today))
+    history.to_parquet(folder / "history.parquet")
+    history = spark.read.parquet(str(folder / "history.parquet")).repartition(3)
+    today = spark.createDataFrame(today).repartition(3)
     store, table, output = (str(folder / name) for name in ("model", "today", "scored"))
     common = {"id": "id", "features": FEATURES, "time": "day", "scaling": "standard", "workspace": store}
 
@@ -34,6 +37,7 @@ def run(spark, folder, disturb=lambda frame, name: frame):
         scored = rs.score(rows, knn, keep="label", explain=2, plan=name, index_memory="1KB", allow_in_sample=True)
         (disturb(scored, "after") if name == "sharded" else scored).write.parquet(str(folder / name))
         results[name] = pd.read_parquet(folder / name).sort_values("id").to_json(orient="values", double_precision=15)
+    results["shards"] = choose_plan(knn.model.scorer, "sharded", "1KB").shards
     results["snn scores"] = by_id(rs.score(today, snn))["score"].tolist()
 
     today.write.parquet(table)
@@ -82,7 +86,7 @@ if __name__ == "__main__":
             "spark.sql.shuffle.partitions": "3",
             "spark.shuffle.io.maxRetries": "0",
         }
-        settings["spark.executor.extraJavaOptions"] = "-XX:TieredStopAtLevel=1"
+        settings["spark.executor.extraJavaOptions"] = os.environ["QUICK_JVM"]
         spark = SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate()
         results = run(spark, folder, killing_an_executor(folder))
     (folder / "results.json").write_text(json.dumps(results))

@@ -44,7 +44,6 @@ class Airflow:
             "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
             "AIRFLOW_CONN_SPARK_DEFAULT": json.dumps({"conn_type": "spark", "host": "local[2]"}),
             "RARECUT_AIRFLOW_CONFIG": str(folder / "airflow.toml"),
-            "PYTHONDONTWRITEBYTECODE": "",
         }
 
     def configure(self, *changes):

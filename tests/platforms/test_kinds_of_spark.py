@@ -19,7 +19,8 @@ SCALA = next(HOME.glob("jars/spark-core_*")).name.removeprefix("spark-core_")[:4
 def on_local_spark(spark, tmp_path_factory):
     results = whole_job.run(spark, tmp_path_factory.mktemp("local"))
     assert results["replicated"] == results["sharded"]
-    assert results["night"] == {"rows": 1500, "flagged": 10}
+    assert results["night"] == {"rows": 500, "flagged": 10}
+    assert results["shards"] > 1
     return results
 
 

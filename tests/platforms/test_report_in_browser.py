@@ -1,19 +1,25 @@
-"""The report in headless Chromium, on a desk and on a phone."""
+"""The report in headless Firefox, on a desk and on a phone. `make test` installs the browser."""
 
-import shutil
+import os
+import re
+import threading
 from datetime import date
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
+from selenium import webdriver
+from selenium.webdriver.common.by import By
 
 from rarecut.report import write_report
 from rarecut.thresholds import Goal
 from reports import MARKUP, evaluated, scored_rows, tuned
 
 pytestmark = pytest.mark.platform
+INSTALLED = Path(__file__).parents[2] / ".tools/browser"
 
 # Each chart's box, and the box and height on screen of each of its labels.
-CHARTS = """() => [...document.querySelectorAll('figure svg')].map(svg => ({
+CHARTS = """return [...document.querySelectorAll('figure svg')].map(svg => ({
     box: svg.getBoundingClientRect().toJSON(),
     labels: [...svg.querySelectorAll('text')].map(text => ({
         text: text.textContent,
@@ -24,12 +30,18 @@ CHARTS = """() => [...document.querySelectorAll('figure svg')].map(svg => ({
 
 
 @pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
-    if program is None:
-        pytest.skip("needs Chromium or Chrome on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
+def browser(tmp_path_factory):
+    programs = [path for path in INSTALLED.glob("bin/FirefoxApp/**/firefox") if path.is_file()]
+    assert programs, "There is no browser in .tools. Run: make browser"
+    options = webdriver.FirefoxOptions()
+    options.binary_location, options.enable_bidi = str(programs[0]), True
+    options.add_argument("-headless")
+    options.set_preference("network.dns.disabled", True)  # so it reaches nothing but the test's own server
+    options.set_preference("network.proxy.type", 0)
+    variables = {"LD_LIBRARY_PATH": str(INSTALLED / "lib"), "HOME": str(tmp_path_factory.mktemp("home"))}
+    service = webdriver.FirefoxService(str(INSTALLED / "bin/geckodriver"), env=os.environ | variables)
+    with webdriver.Firefox(options, service) as browser:
+        yield browser
 
 
 @pytest.fixture(scope="module")
@@ -42,14 +54,15 @@ def report(tmp_path_factory):
 
 @pytest.mark.parametrize(("width", "columns"), [(1280, 2), (360, 1)])
 def test_the_page_fits_the_screen_and_every_chart_can_be_read(browser, report, width, columns):
-    page = browser.new_page(viewport={"width": width, "height": 800})
-    page.goto(report.as_uri())
-    for summary in page.locator("section > details > summary").all():
+    browser.get(report.as_uri())
+    browser.browsing_context.set_viewport(browser.current_window_handle, viewport={"width": width, "height": 800})
+    assert browser.execute_script("return innerWidth") == width
+    for summary in browser.find_elements(By.CSS_SELECTOR, "section > details > summary"):
         summary.click()
-    assert page.locator("#days tbody tr:visible").count() == 10
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert sum(row.is_displayed() for row in browser.find_elements(By.CSS_SELECTOR, "#days tbody tr")) == 10
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= width
 
-    charts = page.evaluate(CHARTS)
+    charts = browser.execute_script(CHARTS)
     assert (len(charts), len({chart["box"]["left"] for chart in charts})) == (6, columns)
     for chart in charts:
         assert len(chart["labels"]) > 5
@@ -61,11 +74,26 @@ def test_the_page_fits_the_screen_and_every_chart_can_be_read(browser, report, w
 
 def test_the_page_needs_no_other_file_and_shows_users_text_as_text(browser, report):
     # Without the page's own policy, which would hide a failure to escape.
-    page, requests, messages = browser.new_page(bypass_csp=True), [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("console", lambda message: messages.append(message.text))
-    page.goto(report.as_uri())
-    assert (requests, messages) == ([report.as_uri()], [])
-    assert MARKUP in page.title()
-    assert MARKUP in page.inner_text("header")
-    assert page.locator("img, script").count() == 0
+    page, policies = re.subn(rb'<meta http-equiv="Content-Security-Policy".*?>', b"", report.read_bytes())
+    requests, messages = set(), []
+
+    class Page(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.add(self.path)
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+            self.wfile.write(page)
+
+    browser.script.add_console_message_handler(messages.append)
+    browser.script.add_javascript_error_handler(messages.append)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Page) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        browser.get(f"http://127.0.0.1:{server.server_port}/report.html")
+        server.shutdown()
+    fetched = browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
+    assert (policies, requests - {"/favicon.ico"}, messages) == (1, {"/report.html"}, [])
+    assert [name for name in fetched if not name.endswith("/favicon.ico")] == []
+    assert MARKUP in browser.title
+    assert MARKUP in browser.find_element(By.TAG_NAME, "header").text
+    assert browser.find_elements(By.CSS_SELECTOR, "img, script") == []
