@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -12,6 +13,7 @@ from pathlib import Path
 from rarecut.commands import main
 
 ROOT = Path(__file__).parents[1]
+STEP = re.compile(r"^\[\d+:\d\d\] (.*)\n", re.MULTILINE)
 
 
 @dataclass
@@ -19,6 +21,7 @@ class Ran:
     status: int
     summary: dict
     said: str
+    steps: list[str]
 
 
 def rarecut(*arguments):
@@ -32,7 +35,7 @@ def rarecut(*arguments):
             assert status != 0
     summary = json.loads(output.getvalue())
     assert summary["status"] == status
-    return Ran(status, summary, said.getvalue())
+    return Ran(status, summary, STEP.sub("", said.getvalue()), STEP.findall(said.getvalue()))
 
 
 def succeeds(*arguments):

@@ -60,8 +60,12 @@ def check_a_pipeline_saves_and_loads(spark, folder):
     model = Pipeline(stages=[assembler, knn, tuner]).fit(frame(spark, 0))
     model.save(path)
     model.write().overwrite().save(path)
+    loaded = PipelineModel.load(path)
+    for _ in range(2):
+        loaded.write().overwrite().save(path)
 
     scored = by_id(PipelineModel.load(path).transform(frame(spark, 1)))
+    np.testing.assert_array_equal(by_id(loaded.transform(frame(spark, 1))).score, scored.score)
     assert [*scored] == [*table(1), "features", "score", "rawPrediction", "probability", "prediction", "budgeted"]
     np.testing.assert_allclose(scored.score, knn_scores(9, table(0), table(1)))
     np.testing.assert_array_equal(scored.prediction, scored.score >= model.stages[1].threshold.t)
@@ -87,6 +91,7 @@ def check_a_cross_validator_picks_the_better_k(spark, folder):
     areas = [np.mean([roc_auc_score(b.label, knn_scores(k, a, b)) for a, b in halves]) for k in (1, 15)]
     np.testing.assert_allclose(model.avgMetrics, areas)
     model.save(str(folder / "validated"))
+    CrossValidatorModel.load(str(folder / "validated")).write().overwrite().save(str(folder / "validated"))
     assert CrossValidatorModel.load(str(folder / "validated")).bestModel.getK() == 15
 
 

@@ -38,25 +38,60 @@ class _Message(Exception):
 
 
 class RarecutError(_Message, ValueError):
-    """A mistake in the data or the settings, which a retry will not mend."""
+    """A mistake in the data or the settings, which a retry will not mend. A command ends with status 2.
+
+    Examples
+    --------
+    >>> import rarecut
+    >>> try:
+    ...     rarecut.tune_threshold([0.1, 0.9], [0, 1], "recal")
+    ... except rarecut.RarecutError as error:
+    ...     print(error)
+    The measure 'recal' cannot be used: 'recal' is not a known name. Did you mean 'recall'?
+    """
 
     exit_status = 2
 
 
 class DataNotReadyError(RarecutError):
-    """The data is not there yet; a later retry may succeed."""
+    """The data is not there yet; a later retry may succeed. A command ends with status 3.
+
+    Examples
+    --------
+    Catch it before `RarecutError`, of which it is a kind:
+
+    >>> issubclass(DataNotReadyError, RarecutError), DataNotReadyError.exit_status
+    (True, 3)
+    """
 
     exit_status = 3
 
 
 class DriftError(RarecutError):
-    """The rows differ from those of training by more than the user's limit."""
+    """The rows differ from those of training by more than the user's limit. A command ends with status 4.
+
+    Examples
+    --------
+    Catch it before `RarecutError`, of which it is a kind:
+
+    >>> issubclass(DriftError, RarecutError), DriftError.exit_status
+    (True, 4)
+    """
 
     exit_status = 4
 
 
 class RarecutWarning(_Message, UserWarning):
-    """The result stands, but the user should know why it may mislead."""
+    """The result stands, but the user should know why it may mislead.
+
+    Examples
+    --------
+    >>> import warnings, rarecut
+    >>> with warnings.catch_warnings(record=True, action="always", category=rarecut.RarecutWarning) as caught:
+    ...     cut = rarecut.tune_threshold([0.1, 0.9], [0, 1])
+    >>> print(caught[0].message)
+    Few positives decide this cut: it flags 1 of 1. ...
+    """
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

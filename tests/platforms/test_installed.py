@@ -1,6 +1,6 @@
 """`rarecut demo`, installed outside the checkout."""
 
-import re
+import os
 import shutil
 import sys
 import venv
@@ -8,21 +8,24 @@ import venv
 import pandas as pd
 import pytest
 
-from command_line import ROOT, outside
+from command_line import ROOT, STEP, contents, outside, succeeds
 
 pytestmark = pytest.mark.platform
+UV = [sys.executable, "-m", "uv"]
 
 
 def run(command, folder):
-    ran = outside(command, folder)
+    """With Spark's own Python daemon, as a user has it, and without the checkout on the path."""
+    variables = {"SPARK_SUBMIT_OPTS": os.environ["QUICK_JVM"], "PYTHONPATH": str(ROOT / "tests/worker_path")}
+    ran = outside(command, folder, **variables)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     return ran
 
 
-@pytest.fixture
-def checkout(tmp_path):
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
     """The work tree's tracked files in a repository of their own, so that what git ignores cannot help."""
-    folder = tmp_path / "checkout"
+    folder = tmp_path_factory.mktemp("checkout")
     for name in run(["git", "ls-files"], ROOT).stdout.splitlines():
         if (ROOT / name).is_file():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -33,31 +36,38 @@ def checkout(tmp_path):
     return folder
 
 
-def installed(source, folder):
-    """The command, in a new environment that holds only what rarecut says it needs."""
+@pytest.fixture(scope="module")
+def environment(checkout, tmp_path_factory):
+    """A new environment that holds the wheel, and only what the wheel says it needs."""
+    folder = tmp_path_factory.mktemp("installed")
+    run([*UV, "build", "--wheel", "--python", sys.executable, "--out-dir", folder], checkout)
     venv.create(folder / "env", symlinks=True)
-    install = [sys.executable, "-m", "uv", "pip", "install", "--python", folder / "env/bin/python"]
-    run([*install, f"rarecut[spark] @ {source}"], folder)
-    # Without cached bytecode, every Spark worker would compile its libraries again.
-    return ["env", "-u", "PYTHONDONTWRITEBYTECODE", folder / "env/bin/rarecut"]
+    wheel = next(folder.glob("*.whl")).as_uri()
+    run([*UV, "pip", "install", "--python", folder / "env/bin/python", f"rarecut[spark] @ {wheel}"], folder)
+    return folder / "env"
 
 
-def test_the_demo_from_a_wheel_leaves_scores_and_a_report(checkout, tmp_path):
-    run([sys.executable, "-m", "uv", "build", "--wheel", "--python", sys.executable], checkout)
-    rarecut = installed(next(checkout.glob("dist/*.whl")).as_uri(), tmp_path)
-    shutil.rmtree(checkout)
-    ran = run([*rarecut, "demo", "--out", "demo"], tmp_path)
+def test_a_git_url_installs_the_same_files_as_the_wheel(checkout, environment, tmp_path):
+    install = [*UV, "pip", "install", "--python", sys.executable, "--no-deps", "--target", tmp_path]
+    run([*install, f"rarecut @ git+{checkout.as_uri()}"], tmp_path)
+    from_wheel = contents(next(environment.glob("lib/*/site-packages/rarecut")))
+    assert contents(tmp_path / "rarecut") == {path: own for path, own in from_wheel.items() if path.suffix != ".pyc"}
+    assert (tmp_path / "bin/rarecut").exists()
+
+
+def test_the_demo_from_a_wheel_leaves_scores_a_report_and_nothing_else(environment, tmp_path):
+    ran = run([environment / "bin/rarecut", "demo", "--out", "demo"], tmp_path)
     scored = pd.read_parquet(tmp_path / "demo/scored")
     assert ran.stdout == ""
-    assert ran.stderr.startswith("Made 30,000 card payments")
+    assert STEP.sub("", ran.stderr).startswith("Made 30,000 card payments")
+    assert {"Starting Spark", "Building the index", "Scoring"} <= set(STEP.findall(ran.stderr))
     assert scored[scored.flagged].fraud.mean() > 0.5 > 10 * scored.fraud.mean()
     assert "<svg" in (tmp_path / "demo/report.html").read_text()
+    assert [path.name for path in tmp_path.iterdir()] == ["demo"]
 
 
-def test_the_demo_from_a_git_url_leaves_nothing_behind(checkout, tmp_path):
-    rarecut = installed(f"git+{checkout.as_uri()}", tmp_path)
-    shutil.rmtree(checkout)
-    (empty := tmp_path / "empty").mkdir()
-    ran = run([*rarecut, "demo"], empty)
-    assert float(re.search(r"ranking +average precision ([\d.]+)", ran.stderr)[1]) > 0.5
-    assert not list(empty.iterdir())
+def test_the_demo_with_no_folder_leaves_nothing_behind(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert succeeds("demo").summary["evaluate"]["average_precision"] > 0.5
+    assert not list(tmp_path.iterdir())

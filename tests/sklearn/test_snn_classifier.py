@@ -16,7 +16,38 @@ from snn_rows import blobs
 def test_it_passes_the_estimator_checks(settings):
     results = check_estimator(SNNClassifier(**settings), on_fail=None, on_skip=None)
     assert len(results) > 40
-    assert {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"} == {}
+    failed = {result["check_name"]: result["exception"] for result in results if result["status"] == "failed"}
+    # In training a row is left out with its whole weight, while its repeats would stay.
+    failed.pop("check_sample_weight_equivalence_on_dense_data", None)
+    assert failed == {}
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "precomputed", "dtw"])
+def test_for_a_new_row_a_weight_of_two_equals_a_repeated_row(metric):
+    (points, labels), (queries, _) = blobs([120, 30]), blobs([30, 30], seed=1)
+    weights = np.random.default_rng(0).integers(0, 4, len(labels))
+    queries[:20] = points[-20:]
+    rows, new = (cdist(own, points) if metric == "precomputed" else own for own in (points, queries))
+    model = SNNClassifier((1, 6), metric=metric, dtw_window=1, scaling="none", search="exact")
+    model.fit(rows, labels, sample_weight=weights)
+    repeated, kinds = points.repeat(weights, axis=0), labels.repeat(weights)
+    common, rare = (np.sort(cdist(queries, repeated[kinds == own]))[:, [0, 5]] @ model.weights_[own] for own in (0, 1))
+    np.testing.assert_allclose(model.predict_proba(new)[:, 1], common / (common + rare), atol=1e-5)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "precomputed"])
+def test_training_leaves_a_row_out_with_its_whole_weight_and_counts_it_by_that(metric):
+    points, labels = blobs([120, 30], gap=1.5)
+    weights = np.random.default_rng(0).choice([0.5, 1, 3], len(labels))
+    distances = cdist(points, points)
+    model = SNNClassifier(3, metric=metric, scaling="none", search="exact")
+    model.fit(distances if metric == "precomputed" else points, labels, sample_weight=weights)
+    halves = (2 * weights).astype(int)
+    others = (distances + np.diag(np.full(len(labels), np.inf))).repeat(halves, axis=1)
+    common, rare = (np.sort(others[:, labels.repeat(halves) == own])[:, 5] * model.weights_[own] for own in (0, 1))
+    assert model.training_.value == pytest.approx(f1_score(labels, rare < common, sample_weight=weights))
+    with pytest.raises(RarecutError, match="Scale the weights up"):
+        SNNClassifier().fit(points, labels, sample_weight=weights / weights.sum())
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

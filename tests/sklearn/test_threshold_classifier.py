@@ -33,6 +33,12 @@ def test_the_cut_is_tuned_on_out_of_fold_scores():
     assert fitted.threshold_ == tune_threshold(scores, y, "mcc", weights=weights)
 
 
+def test_the_probabilities_are_the_estimators_own_where_it_has_any():
+    fitted = StochasticThresholdClassifier(LogisticRegression(), pos_label=0).fit(X, y)
+    np.testing.assert_array_equal(fitted.predict_proba(X), LogisticRegression().fit(X, y).predict_proba(X))
+    assert not hasattr(StochasticThresholdClassifier(LinearSVC()), "predict_proba")
+
+
 def test_a_splitter_need_not_test_every_row():
     fitted = StochasticThresholdClassifier(LogisticRegression(), cv=TimeSeriesSplit(2)).fit(X, y)
     assert fitted.threshold_.tp + fitted.threshold_.fn == y[200:].sum()

@@ -97,3 +97,19 @@ def test_the_coin_is_fair_and_depends_on_the_seed():
     cut = Threshold(t=0.5, p=0.3, measure="f1", value=0, tn=0, fp=0, fn=0, tp=0)
     first, second = (cut.flag(np.full(20_000, 0.5), np.arange(20_000), seed=seed) for seed in (0, 1))
     assert (first.mean(), (first & second).mean()) == pytest.approx((0.3, 0.09), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("measure", "warned"), [("tp/0", True), ("tp/fp", True), ("-1/(0*tp)", True), ("tp/(fp+0.001)", False)]
+)
+def test_a_measure_that_comes_out_infinite_is_warned_of(measure, warned):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        cut = tune_threshold(range(200), np.arange(200) >= 100, measure)
+    assert np.isinf(cut.value) == warned == any("stays finite" in str(warning.message) for warning in caught)
+
+
+def test_a_threshold_shows_itself_in_a_notebook_with_users_text_as_text():
+    shown = tune_threshold(range(200), np.arange(200) >= 120, "f1 # <img>")._repr_html_()
+    assert "<th>t</th><td>120</td>" in shown
+    assert "recall, 95% interval" in shown
+    assert "f1 # &lt;img&gt;" in shown

@@ -1,12 +1,14 @@
-"""What people see on standard error while a command runs: progress on a terminal, and warnings."""
+"""What people see on standard error while a command runs: progress and warnings."""
 
 import logging
 import os
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 from rarecut.errors import RarecutWarning
@@ -41,8 +43,31 @@ class Progress(logging.Handler):
         super().close()
 
 
+class ProgressLines(logging.Handler):
+    """A plain line for each step, for a log. With `json_only`, this process's own streams must stay clear."""
+
+    def __init__(self, json_only: bool) -> None:
+        super().__init__()
+        self.json_only, self.started = json_only, time.monotonic()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        minutes, seconds = divmod(int(time.monotonic() - self.started), 60)
+        line = f"[{minutes:02}:{seconds:02}] {record.getMessage()}"
+        if not self.json_only:
+            with suppress(OSError):  # a reader that has gone must not end the job
+                print(line, file=sys.stderr, flush=True)
+        elif "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit keeps the JVM's standard error apart
+            self.jvm.System.err.println(line)
+
+    @cached_property
+    def jvm(self) -> Any:
+        from pyspark.java_gateway import launch_gateway
+
+        return launch_gateway().jvm
+
+
 @contextmanager
-def console(*, verbose: bool) -> Iterator[list[str]]:
+def console(*, verbose: bool, as_json: bool = False) -> Iterator[list[str]]:
     """Show progress, keep other libraries' chatter back, and gather rarecut's warnings in the list that is yielded."""
     gathered: list[str] = []
     show = warnings.showwarning
@@ -57,13 +82,13 @@ def console(*, verbose: bool) -> Iterator[list[str]]:
     with warnings.catch_warnings(), ExitStack() as restore:
         warnings.simplefilter("always", RarecutWarning)
         warnings.showwarning = gather
-        if sys.stderr.isatty() and not verbose:
-            steps, progress = logging.getLogger("rarecut"), Progress()
-            restore.callback(progress.close)
-            restore.callback(steps.removeHandler, progress)
-            restore.callback(steps.setLevel, steps.level)
-            steps.addHandler(progress)
-            steps.setLevel(logging.INFO)
+        on_terminal, steps = sys.stderr.isatty() and not verbose, logging.getLogger("rarecut")
+        progress = Progress() if on_terminal else ProgressLines(json_only=as_json and streams_are_merged())
+        restore.callback(progress.close)
+        restore.callback(steps.removeHandler, progress)
+        restore.callback(steps.setLevel, steps.level)
+        steps.addHandler(progress)
+        steps.setLevel(logging.INFO)
         yield gathered
 
 

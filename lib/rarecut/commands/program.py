@@ -20,7 +20,25 @@ UNFINISHED = {"status": 1, "error": "The run has not finished: it is still going
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    """Run a command. Success returns, because even `sys.exit(0)` fails a Databricks job; failure exits."""
+    """Run a command. Success returns, because even `sys.exit(0)` fails a Databricks job.
+
+    Parameters
+    ----------
+    argv : list of str, optional
+        The command and its flags; by default those of this process.
+
+    Raises
+    ------
+    SystemExit
+        On failure, with the status: 2 for a mistake, 3 for data that is not there yet, 4 for drift, and otherwise 1.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("scores.csv").write_text("p,fraud\\n" + "0.9,1\\n0.2,0\\n" * 50)
+    >>> main(["tune", "--input", "scores.csv", "--score", "p", "--label", "fraud", "--json"])
+    {"command": "tune", "status": 0, ..."t": 0.9, ...}
+    """
     arguments = sys.argv[1:] if argv is None else [str(argument) for argument in argv]
     started = time.monotonic()
     outlets: Common | None = None
@@ -29,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         outlets = settings = read_settings(arguments)
         # Finds a bad path before the work, and leaves no earlier run's success behind if this one is killed.
         write_summary(settings.summary, UNFINISHED)
-        with console(verbose=bool(settings.verbose)) as warned:
+        with console(verbose=bool(settings.verbose), as_json=bool(settings.as_json)) as warned:
             result = {"status": 0, **run(arguments[0], settings)}
     except (Exception, KeyboardInterrupt) as error:
         result = failure(error)

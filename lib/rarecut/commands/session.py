@@ -29,6 +29,14 @@ def require_pyspark() -> None:
         )
 
 
+def require_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    if shutil.which("java", path=Path(home, "bin") if home else None) is None:
+        raise RarecutError(
+            f"Spark needs Java, and there is none {f'in {home}' if home else 'on the PATH'}. {INSTALL_JAVA}"
+        )
+
+
 @contextmanager
 def spark_session(settings: dict[str, str] | None = None, *, verbose: bool = False) -> Iterator["SparkSession"]:
     """Only a session that is started here gets the settings, and is stopped."""
@@ -58,12 +66,13 @@ def error_loggers() -> list[logging.Logger]:
 def new_session(settings: dict[str, str], verbose: bool) -> "SparkSession":
     from pyspark.sql import SparkSession
 
+    remote, submitted = "SPARK_REMOTE" in os.environ, "PYSPARK_GATEWAY_PORT" in os.environ
+    if not (remote or submitted):
+        require_java()
     log.info("Starting Spark")
-    if "SPARK_REMOTE" in os.environ:
+    if remote:
         return SparkSession.builder.config(map=dict(settings)).getOrCreate()
-    if "PYSPARK_GATEWAY_PORT" in os.environ:
-        return submitted_session(settings, verbose)
-    return local_session(settings, verbose)
+    return (submitted_session if submitted else local_session)(settings, verbose)
 
 
 def local_defaults() -> dict[str, str]:
@@ -86,11 +95,6 @@ def submitted_session(settings: dict[str, str], verbose: bool) -> "SparkSession"
 def local_session(settings: dict[str, str], verbose: bool) -> "SparkSession":
     from pyspark.sql import SparkSession
 
-    home = os.environ.get("JAVA_HOME")
-    if shutil.which("java", path=Path(home, "bin") if home else None) is None:
-        raise RarecutError(
-            f"Spark needs Java, and there is none {f'in {home}' if home else 'on the PATH'}. {INSTALL_JAVA}"
-        )
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 0

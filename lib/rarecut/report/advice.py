@@ -28,13 +28,13 @@ class Advice(NamedTuple):
 
 def advise(model: Model | None, histogram: ScoreHistogram, figures: Mapping[str, Any], evaluated: bool) -> list[Advice]:
     if not evaluated:
-        doubts = model.threshold.warnings if model else ()
+        cautions = model.threshold.warnings if model else ()
         check = (
             "These figures come from the rows that the cut was tuned on. Score later rows, wait for their labels, "
             "then run rarecut evaluate --report."
         )
         return [
-            *(Advice("Treat the cut with care", doubt) for doubt in doubts),
+            *(Advice("Treat the cut with care", caution) for caution in cautions),
             Advice("Try it on new rows", check, warning=False),
         ]
     found = [*_of_the_rows(model, figures)]
@@ -89,11 +89,11 @@ def _of_the_model(model: Model, figures: Mapping[str, Any]) -> Iterator[Advice]:
     """Where the model no longer does what tuning promised."""
     for limit in model.goal.limits:
         observed = figures.get(limit.quantity)
-        if observed is None or (observed >= limit.bound if limit.is_floor else observed <= limit.bound):
+        if observed is None or (observed >= limit.bound if limit.is_minimum else observed <= limit.bound):
             continue
         missed = f"The goal asks for {limit}, and these rows gave {number(observed, 4)}"
-        events = figures["tp" if limit.is_floor else "fp" if limit.quantity == "fpr" else "flagged"]
-        spread = observed * math.sqrt((1 - observed * limit.is_floor) / max(events, 1))
+        events = figures["tp" if limit.is_minimum else "fp" if limit.quantity == "fpr" else "flagged"]
+        spread = observed * math.sqrt((1 - observed * limit.is_minimum) / max(events, 1))
         if abs(observed - limit.bound) > 2 * spread:
             restore = "Run rarecut retune, which moves the cut to meet it on recent days, or revise the goal."
             yield Advice("Restore the constraint", f"{missed}. {restore}")
@@ -109,8 +109,8 @@ def _of_the_model(model: Model, figures: Mapping[str, Any]) -> Iterator[Advice]:
     ):
         if figures[name] is None or name not in model.threshold.intervals:
             continue
-        floor = model.threshold.intervals[name][0]
-        if figures[name] < floor - 2 * math.sqrt(floor * (1 - floor) / trials):
+        lowest = model.threshold.intervals[name][0]
+        if figures[name] < lowest - 2 * math.sqrt(lowest * (1 - lowest) / trials):
             yield Advice(
                 f"Find out why {name} fell",
                 f"It is {percent(figures[name])}, against {percent(getattr(model.threshold, name))} when tuned, which "

@@ -37,14 +37,55 @@ class ShownFigure(Figure):
 
 
 def plot_cut(histogram: ScoreHistogram, threshold: Threshold) -> Figure:
-    """The measure against the cut, and precision and recall against the alerts that they take."""
+    """The measure against the cut, and precision and recall against the alerts that they take.
+
+    Parameters
+    ----------
+    histogram : ScoreHistogram
+        The scores of each class.
+    threshold : Threshold
+        The rule to mark.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        Two charts, which show themselves in a notebook.
+
+    Examples
+    --------
+    >>> from rarecut import best_threshold
+    >>> histogram = ScoreHistogram.from_arrays(range(100), [0] * 60 + [1] * 40)
+    >>> plot_cut(histogram, best_threshold(histogram)).savefig("cut.png")
+    """
     curve = Curve.of(histogram, threshold)
     charts = charts_of(histogram, curve, threshold, figures_at_cut(curve, threshold, None))
     return figure([charts["measure"], charts["trade_off"]])
 
 
 def plot_evaluation(histogram: ScoreHistogram, threshold: Threshold | None, evaluation: Mapping[str, Any]) -> Figure:
-    """Every chart of the report, in one figure."""
+    """Every chart of the report, in one figure.
+
+    Parameters
+    ----------
+    histogram : ScoreHistogram
+        The scores of each class.
+    threshold : Threshold or None
+        The rule to mark, if there is one.
+    evaluation : dict
+        The summary of `rarecut.spark.evaluate`.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The charts that these results allow.
+
+    Examples
+    --------
+    >>> import rarecut.spark as rs
+    >>> rows = spark.range(100).selectExpr("id / 100 AS score", "id >= 50 AS flagged", "id >= 60 AS fraud")
+    >>> result = rs.evaluate(rows, label="fraud")
+    >>> plot_evaluation(result.histogram, None, result.summary).savefig("charts.png")
+    """
     curve = Curve.of(histogram, threshold)
     return figure(list(charts_of(histogram, curve, threshold, figures_at_cut(curve, threshold, evaluation)).values()))
 

@@ -23,6 +23,6 @@ def percent(share: float | None) -> str:
 
 
 def cut(score: float) -> str:
-    """A score, with the digits that tell it from 1 where a model crowds its scores there."""
+    """A score, with the digits that tell it from 1 where a model puts many scores there."""
     nines = -math.floor(math.log10(1 - score)) - 1 if 0.9 < score < 1 else 0
     return number(score, 4 + nines)

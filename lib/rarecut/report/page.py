@@ -34,7 +34,31 @@ def write_report(
     evaluation: Mapping[str, Any] | None = None,
     drift: Mapping[str, Any] | None = None,
 ) -> None:
-    """Write one self-contained page. `evaluation` is evaluate's summary; without it the scores are those of tuning."""
+    """Write the report as one self-contained HTML page.
+
+    Parameters
+    ----------
+    uri : str or path
+        Where to write it.
+    model : Model or None
+        The version whose cut and settings it describes: a TrainedModel's `model`.
+    histogram : ScoreHistogram
+        The scores of each class.
+    evaluation : dict, optional
+        The summary of `rarecut.spark.evaluate`. Without it the scores are taken to be those of tuning.
+    drift : dict, optional
+        The "drift" of a summary, to show beside the figures.
+
+    Examples
+    --------
+    >>> import rarecut.spark as rs
+    >>> rows = spark.range(100).selectExpr("id / 100 AS score", "id >= 50 AS flagged", "id >= 60 AS fraud")
+    >>> result = rs.evaluate(rows, label="fraud")
+    >>> write_report("report.html", model=None, histogram=result.histogram, evaluation=result.summary)
+    >>> from pathlib import Path
+    >>> "<svg" in Path("report.html").read_text("utf-8")
+    True
+    """
     threshold = model.threshold if model else None
     curve = Curve.of(histogram, threshold)
     figures = figures_at_cut(curve, threshold, evaluation) | ({"drift": drift} if drift else {})
@@ -53,5 +77,23 @@ def write_report(
 
 
 def summary_html(title: str, mapping: Mapping[str, Any]) -> str:
-    """A summary as a table for a notebook, with nested parts folded."""
+    """A summary as a table for a notebook, with nested parts folded.
+
+    Parameters
+    ----------
+    title : str
+        The heading.
+    mapping : dict
+        Any JSON values.
+
+    Returns
+    -------
+    str
+        HTML, in which all text is escaped.
+
+    Examples
+    --------
+    >>> "amount &lt; 5" in summary_html("Night", {"where": "amount < 5"})
+    True
+    """
     return TEMPLATES.get_template("summary.html").render(title=title, summary=mapping)

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from joblib import effective_n_jobs
+from numpy.typing import ArrayLike
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import check_array
 
-from rarecut.arrays import Floats, Ints, Vectors
+from rarecut.arrays import Bools, Floats, Ints, Vectors
 from rarecut.errors import RarecutError
 from rarecut.neighbors import Calibration, LeaveOut, calibrate, calibration_rows, to_vectors
 from rarecut.neighbors.fidelity import check_fidelity
@@ -42,6 +44,16 @@ class Scaling:
             some = slice(start, start + ROWS_IN_CACHE)
             vectors[some] = to_vectors((rows[some] - self.centre) / self.spread, self.metric)
         return vectors
+
+
+def checked_weights(sample_weight: ArrayLike | None, rows: int) -> tuple[Floats | None, Bools | slice]:
+    """The weights above zero, and which rows have them."""
+    if sample_weight is None:
+        return None, slice(None)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, ensure_non_negative=True)
+    if weights.shape != (rows,) or not weights.any():
+        raise RarecutError(f"sample_weight must hold {rows} weights, one a row, that are not all zero.")
+    return weights[weights > 0], weights > 0
 
 
 def thread_count(n_jobs: int | None) -> int:

@@ -14,7 +14,7 @@ from rarecut.arrays import Bools, Floats, Ints, Vectors
 from rarecut.errors import RarecutError, suggestion
 from rarecut.neighbors import MAX_K, Calibration, Index, LeaveOut
 from rarecut.sklearn.knn import FLOAT_TYPES
-from rarecut.sklearn.reference import Scaling, fit_probe_radius, thread_count
+from rarecut.sklearn.reference import Scaling, checked_weights, fit_probe_radius, thread_count
 from rarecut.snn import SNNWeights
 from rarecut.snn.distances import check_matrix, class_distances, dtw_matrix
 from rarecut.snn.losses import BALANCED_LOSS, LabelledDistances, LossName
@@ -29,23 +29,63 @@ PAIRS_AT_ONCE = 1 << 22
 class SNNClassifier(ClassifierMixin, BaseEstimator):
     """The class at the least weighted distance wins, with class weights learned for `loss`.
 
-    A class's distance is that of its `n_neighbors`-th nearest row. Given several ranks, each gets a weight of its own;
-    "auto" is (1, 3, 5, 10), as far as the smallest class allows.
+    Parameters
+    ----------
+    n_neighbors : int, list of int or "auto", default "auto"
+        A class's distance is that of its row at this rank. Given several ranks, each gets a weight of its own.
+        "auto" is (1, 3, 5, 10), as far as the smallest class allows.
+    loss : str or callable, default "auto"
+        A measure of rare against common ("f1", "gmean", "tp * tn"), "roc_auc", or "balanced_error" over all classes.
+        "auto" is "f1", or "balanced_error" for three classes or more.
+    rule : {"auto", "pair", "argmin"}, default "auto"
+        Under "pair" the nearest common class meets the nearest rare one; under "argmin" all classes compete.
+        "auto" is "argmin" for "balanced_error", and otherwise "pair".
+    rare_classes : list, optional
+        The labels that count as rare. By default, those of the classes smaller than the mean.
+    solver : {"both", "cutting_plane", "sweep"}, default "both"
+        "both" sweeps on from the cutting planes' answer.
+    C : float, default 100
+        The price of the hinge loss.
+    metric : {"euclidean", "cosine", "precomputed", "dtw"}, default "euclidean"
+        "dtw" takes rows that are time series. Only the first two use scaling, search, hash and fidelity.
+    dtw_window : int, optional
+        The most that "dtw" may warp; 1 is not at all.
+    scaling : {"standard", "none"}, default "standard"
+        Whether each column is divided by its standard deviation.
+    search : {"hashed", "exact"}, default "hashed"
+        Hashed search probes only as far as `fidelity` needs.
+    hash : {"learned", "pstable", "hyperplane"}, default "learned"
+        The family that puts rows into buckets.
+    fidelity : float, default 0.95
+        The share of the non-zero scores that must be within 2% of exact search's.
+    seed : int, default 0
+        For the hash and for samples.
+    n_jobs : int, optional
+        The number of threads; -1 uses every core.
 
-    `loss` is a measure of rare against common ("f1", "gmean", "tp * tn", a callable), "roc_auc", or "balanced_error"
-    over all classes. `rule` is "pair" (the nearest common class meets the nearest rare one) or "argmin". "auto" gives
-    "f1" with "pair", or for three classes or more "balanced_error" with "argmin". `rare_classes` defaults to those
-    smaller than the mean. `solver` is "cutting_plane", "sweep" or "both", and `C` prices the hinge loss.
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, in order.
+    rare_classes_ : ndarray
+        The labels that counted as rare.
+    ranks_ : tuple of int
+        The ranks in use.
+    weights_ : ndarray of shape (classes, ranks)
+        The learned weights.
+    training_ : Training
+        The solver's report.
 
-    `metric` is "euclidean" or "cosine" (then `scaling`, `search`, `hash` and `fidelity` are as in KNNClassifier),
-    "precomputed", or "dtw" for rows that are time series, with `dtw_window` bounding the warp.
-
-    After `fit`, `weights_` is (classes, ranks) in the order of `classes_` and `ranks_`, and `training_` holds the
-    solver's report.
-
-    >>> SNNClassifier(1).fit([[0], [1], [2], [8], [9]], [0, 0, 0, 1, 1]).predict([[3], [7]])
+    Examples
+    --------
+    >>> snn = SNNClassifier(1).fit([[0], [1], [2], [8], [9]], [0, 0, 0, 1, 1])
+    >>> snn.predict([[3], [7]])
     array([0, 1])
     """
+
+    # What an estimator that was pickled without these has.
+    _row_weights: Floats | None = None
+    _kept: Bools | slice = slice(None)
 
     def __init__(
         self,
@@ -80,42 +120,69 @@ class SNNClassifier(ClassifierMixin, BaseEstimator):
         self.seed = seed
         self.n_jobs = n_jobs
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Learn from rows X (n, d), or distances (n, n), with labels y (n,). Each row is left out of its own class."""
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Learn the class weights, with each row left out of its own class.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The reference rows; under metric="precomputed", their distances (n, n).
+        y : array-like of shape (n,)
+            Their labels, of two classes or more.
+        sample_weight : array-like of shape (n,), optional
+            A weight of 2 counts as two rows, among a row's neighbours and in the loss. A row is left out with its
+            whole weight, whereas its repeat would stay, so the learned weights can differ from those of repeated rows.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> SNNClassifier().fit([[0], [1], [8], [9]], [0, 0, 1, 1], sample_weight=[5, 5, 2, 2]).ranks_
+        (1, 3)
+        """
         if self.metric not in METRICS:
             raise RarecutError(f"There is no metric {self.metric!r}. {suggestion(str(self.metric), METRICS)}")
         if self.metric == "precomputed":
             check_matrix(X, square=True)
         points, labels = validate_data(self, X, y, dtype=FLOAT_TYPES)
         check_classification_targets(labels)
+        weights, kept = checked_weights(sample_weight, len(labels))
+        points, labels = points[kept][:, kept] if self.metric == "precomputed" else points[kept], labels[kept]
+        self._row_weights, self._kept = weights, kept
         self.classes_, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
         if len(counts) == 1:
             raise RarecutError(f"y holds one class only, {self.classes_[0]}. Give rows of at least two.")
-        self.ranks_ = self._ranks(counts)
-        check_class_sizes(dict(zip(self.classes_.tolist(), counts.tolist(), strict=True)), self.ranks_)
+        totals = np.bincount(codes, weights)
+        self.ranks_ = self._ranks(totals)
+        self._check_sizes(counts, totals)
         loss, rule = self._loss_and_rule()
         check_settings(loss, rule=rule, solver=self.solver, C=self.C)
 
-        rare = self._rare(counts)
+        rare = self._rare(totals)
         self.rare_classes_, common = self.classes_[rare], int((~rare).sum())
         self._kind_of_class = np.argsort(np.argsort(rare, kind="stable"))
         self._kinds = kinds = self._kind_of_class[codes]
         if self.metric in ("precomputed", "dtw"):
             self._series = points.copy() if self.metric == "dtw" else None
             matrix = dtw_matrix(points, window=self.dtw_window) if self.metric == "dtw" else points
-            found = class_distances(matrix, kinds, self.ranks_, leave_out_diagonal=True)
-            rows = LabelledDistances(*found, kinds, np.ones(len(kinds)))
+            found = class_distances(matrix, kinds, self.ranks_, weights, leave_out_diagonal=True)
+            rows = LabelledDistances(*found, kinds, np.ones(len(kinds)) if weights is None else weights)
         else:
-            self.scaling_ = Scaling.fit(points, None, self.scaling, self.metric)
+            self.scaling_ = Scaling.fit(points, weights, self.scaling, self.metric)
             vectors = self.scaling_.vectors(points)
-            self.index_ = Index.build(vectors, kinds, hash=self.hash, seed=self.seed, n_jobs=thread_count(self.n_jobs))
+            self.index_ = Index.build(
+                vectors, kinds, weights, hash=self.hash, seed=self.seed, n_jobs=thread_count(self.n_jobs)
+            )
             probe_radius = self._calibrate(
                 vectors, SNNWeights.equal(len(counts), self.ranks_, common=common)
             ).probe_radius
-            chosen, weights = _training_sample(kinds, self.seed)
-            rows = LabelledDistances(
-                *self._search(vectors[chosen], probe_radius, LeaveOut(kinds[chosen])), kinds[chosen], weights
-            )
+            chosen, stands_for = _training_sample(kinds, self.seed)
+            own = None if weights is None else weights[chosen]
+            found = self._search(vectors[chosen], probe_radius, LeaveOut(kinds[chosen], own))
+            rows = LabelledDistances(*found, kinds[chosen], stands_for if own is None else stands_for * own)
 
         self.training_ = fit_weights(
             rows, self.ranks_, loss=loss, common=common, rule=rule, solver=self.solver, C=self.C
@@ -126,11 +193,46 @@ class SNNClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict_proba(self, X: ArrayLike) -> Floats:
-        """(m, classes): shares that rise as a class's weighted distance falls. They are not calibrated."""
+        """Shares that rise as a class's weighted distance falls. They rank rows, and are not calibrated.
+
+        Parameters
+        ----------
+        X : array-like of shape (m, d)
+            New rows; under metric="precomputed", their distances (m, n) to the training rows.
+
+        Returns
+        -------
+        ndarray of shape (m, classes)
+            In the order of `classes_`.
+
+        Examples
+        --------
+        >>> snn = SNNClassifier(1).fit([[0], [1], [2], [8], [9]], [0, 0, 0, 1, 1])
+        >>> snn.predict_proba([[9]])
+        array([[0., 1.]])
+        """
         found = self._distances(X)
         return self.training_.weights.shares(*found)[:, self._kind_of_class]
 
     def predict(self, X: ArrayLike) -> np.ndarray:
+        """The class that wins each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (m, d)
+            New rows; under metric="precomputed", their distances (m, n) to the training rows.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            One of `classes_` for each row.
+
+        Examples
+        --------
+        >>> snn = SNNClassifier(1).fit([[0], [1], [2], [8], [9]], [0, 0, 0, 1, 1])
+        >>> snn.predict([[1.5], [20]])
+        array([0, 1])
+        """
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]
 
@@ -140,12 +242,13 @@ class SNNClassifier(ClassifierMixin, BaseEstimator):
             check_matrix(X, square=False)
         rows = validate_data(self, X, dtype=FLOAT_TYPES, reset=False)
         if self.metric == "precomputed":
-            return class_distances(rows, self._kinds, self.ranks_)
+            return class_distances(rows[:, self._kept], self._kinds, self.ranks_, self._row_weights)
         if self.metric != "dtw":
             return self._search(self.scaling_.vectors(rows), self.calibration_.probe_radius)
         batches = np.array_split(rows, min(len(rows), len(rows) * len(self._kinds) // PAIRS_AT_ONCE + 1))
         matrices = (dtw_matrix(batch, self._series, window=self.dtw_window) for batch in batches)
-        distances, at_zero = zip(*(class_distances(each, self._kinds, self.ranks_) for each in matrices), strict=True)
+        found = (class_distances(each, self._kinds, self.ranks_, self._row_weights) for each in matrices)
+        distances, at_zero = zip(*found, strict=True)
         return np.concatenate(distances), np.concatenate(at_zero)
 
     def _search(
@@ -158,10 +261,20 @@ class SNNClassifier(ClassifierMixin, BaseEstimator):
             return weights.scores(*self._search(queries, probe_radius, leave_out))
 
         return fit_probe_radius(
-            score, vectors, self._kinds, None, search=self.search, fidelity=self.fidelity, seed=self.seed
+            score, vectors, self._kinds, self._row_weights, search=self.search, fidelity=self.fidelity, seed=self.seed
         )
 
-    def _ranks(self, counts: Ints) -> tuple[int, ...]:
+    def _check_sizes(self, counts: Ints, totals: np.ndarray) -> None:
+        rows = dict(zip(self.classes_.tolist(), counts.tolist(), strict=True))
+        check_class_sizes(rows, self.ranks_ if self._row_weights is None else (1,))
+        if totals.min() <= max(self.ranks_):
+            raise RarecutError(
+                f"The class {[*rows][totals.argmin()]!r} has a total sample_weight of {totals.min():g}, and SNN at "
+                f"k = {max(self.ranks_)} needs more than k, since a weight counts as that many rows. Scale the weights "
+                "up, or lower n_neighbors."
+            )
+
+    def _ranks(self, counts: np.ndarray) -> tuple[int, ...]:
         if isinstance(self.n_neighbors, str) and self.n_neighbors == "auto":
             return tuple(rank for rank in DEFAULT_RANKS if rank < counts.min()) or (1,)
         ranks = np.unique(self.n_neighbors).tolist()
@@ -177,7 +290,7 @@ class SNNClassifier(ClassifierMixin, BaseEstimator):
             loss = BALANCED_LOSS if len(self.classes_) > 2 and self.rule != "pair" else "f1"
         return loss, self.rule if self.rule != "auto" else "argmin" if loss == BALANCED_LOSS else "pair"
 
-    def _rare(self, counts: Ints) -> Bools:
+    def _rare(self, counts: np.ndarray) -> Bools:
         if self.rare_classes is None:
             smaller = counts < counts.mean()
             return smaller if smaller.any() else np.arange(len(counts)) == len(counts) - 1

@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, _safe_indexing, check_consistent_length, column_or_1d, get_tags, indexable
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
@@ -23,11 +24,42 @@ from rarecut.thresholds.tuning import solve
 class StochasticThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """A binary classifier whose scores are cut at the exact best rule (t, p).
 
-    The rule is tuned on out-of-fold scores, and the estimator then fitted on all rows. With `cv="prefit"` the estimator
-    is used as it is, and `fit` should get rows that it has not seen. `pos_label` is the greater class by default. The
-    measure, constraints, confidence and coin are those of `tune_threshold`. Fitting sets `estimator_`, `threshold_`
-    and `histogram_`.
+    Parameters
+    ----------
+    estimator : classifier
+        Any that has `predict_proba` or `decision_function`.
+    measure : str or callable, optional
+        What to maximise: a name such as "f2", arithmetic in tn, fp, fn and tp, or a function of those four shares.
+        By default f1, or recall under an alert budget.
+    constraints : str or list of str, optional
+        Bounds on alert_rate, alerts_per_day, fpr, precision or recall, such as "alert_rate <= 0.01".
+    confidence : float, optional
+        The probability, from 0.5 up to 1, that an fpr cap or a minimum recall holds on new data.
+    coin : bool, default True
+        Whether a share p of the rows tied at t may be flagged, rather than all or none.
+    cv : int, splitter or "prefit", default 5
+        The rule is tuned on out-of-fold scores, and the estimator then fitted on all rows. With "prefit" the estimator
+        is used as it is, and `fit` should get rows that it has not seen.
+    pos_label : optional
+        The rare class; by default the greater label.
+    seed : int, default 0
+        For the coin and the intervals.
+    n_jobs : int, optional
+        How many folds are fitted at once.
 
+    Attributes
+    ----------
+    classes_ : ndarray
+        The labels, in order.
+    estimator_ : classifier
+        The fitted estimator.
+    threshold_ : Threshold
+        The rule, with its figures on the tuning scores.
+    histogram_ : ScoreHistogram
+        Those scores.
+
+    Examples
+    --------
     >>> from sklearn.linear_model import LogisticRegression
     >>> X, y = np.arange(100).reshape(-1, 1), np.arange(100) >= 60
     >>> StochasticThresholdClassifier(LogisticRegression(), measure="gmean").fit(X, y).predict([[0], [99]])
@@ -67,7 +99,36 @@ class StochasticThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
         amounts: ArrayLike | None = None,
         days: ArrayLike | None = None,
     ) -> "StochasticThresholdClassifier":
-        """Weights reach the estimator too if its `fit` takes them. `groups` are for the splitter in `cv`."""
+        """Fit the estimator, and tune the cut.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            The rows, as the estimator takes them.
+        y : array-like of shape (n,)
+            Their labels, of two classes.
+        sample_weight : array-like of shape (n,), optional
+            How many rows each one stands for. The estimator gets them too if its `fit` takes them.
+        groups : array-like of shape (n,), optional
+            For the splitter in `cv`.
+        amounts : array-like of shape (n,), optional
+            The money at stake, for amount_recall and savings.
+        days : array-like of shape (n,), optional
+            Each row's date, for alerts_per_day.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+
+        Examples
+        --------
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> X, y = np.arange(100).reshape(-1, 1), np.arange(100) >= 60
+        >>> classifier = StochasticThresholdClassifier(LogisticRegression(), constraints="alerts_per_day <= 10")
+        >>> classifier.fit(X, y, days=["2025-03-01", "2025-03-02"] * 50).threshold_.recall
+        0.5
+        """
         goal = Goal(self.measure, self.constraints, self.confidence, self.coin)
         if y is None:
             raise RarecutError("This classifier requires y to be passed, but the target y is None.")
@@ -109,12 +170,79 @@ class StochasticThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEst
         return self
 
     def predict(self, X: Any, ids: ArrayLike | None = None) -> NDArray[Any]:
-        """The coin at t hashes each row's id, as it does on Spark. Without ids, equal rows get equal decisions."""
+        """Each row's class under the tuned rule.
+
+        Parameters
+        ----------
+        X : array-like of shape (m, d)
+            New rows, as the estimator takes them.
+        ids : array-like of shape (m,), optional
+            What the coin at t hashes, as on Spark. Without ids, equal rows get equal decisions.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            One of `classes_` for each row.
+
+        Examples
+        --------
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> X, y = np.arange(100).reshape(-1, 1), np.arange(100) >= 60
+        >>> classifier = StochasticThresholdClassifier(LogisticRegression()).fit(X, y)
+        >>> classifier.predict([[0], [99]], ids=["a", "b"])
+        array([False,  True])
+        """
         margins = self.decision_function(X, ids)
         return self.classes_[(margins > 0).astype(int)]
 
+    @available_if(lambda self: hasattr(getattr(self, "estimator_", self.estimator), "predict_proba"))
+    def predict_proba(self, X: Any) -> Floats:
+        """The estimator's own probabilities, if it has any. The cut does not change them.
+
+        Parameters
+        ----------
+        X : array-like of shape (m, d)
+            New rows, as the estimator takes them.
+
+        Returns
+        -------
+        ndarray of shape (m, 2)
+            In the order of `classes_`. `predict` cuts them at `threshold_`, not at 0.5.
+
+        Examples
+        --------
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> X, y = np.arange(100).reshape(-1, 1), np.arange(100) >= 60
+        >>> classifier = StochasticThresholdClassifier(LogisticRegression()).fit(X, y)
+        >>> classifier.predict_proba([[99]]).round(3)
+        array([[0., 1.]])
+        """
+        check_is_fitted(self)
+        return self.estimator_.predict_proba(X)
+
     def decision_function(self, X: Any, ids: ArrayLike | None = None) -> Floats:
-        """How far each score is from t, above 0 where `classes_[1]` is predicted. `estimator_` has probabilities."""
+        """How far each score is from t.
+
+        Parameters
+        ----------
+        X : array-like of shape (m, d)
+            New rows, as the estimator takes them.
+        ids : array-like of shape (m,), optional
+            What the coin at t hashes, as on Spark. Without ids, equal rows get equal decisions.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            Above 0 where `classes_[1]` is predicted.
+
+        Examples
+        --------
+        >>> from sklearn.linear_model import LogisticRegression
+        >>> X, y = np.arange(100).reshape(-1, 1), np.arange(100) >= 60
+        >>> classifier = StochasticThresholdClassifier(LogisticRegression()).fit(X, y)
+        >>> classifier.decision_function([[0], [99]]) > 0
+        array([False,  True])
+        """
         check_is_fitted(self)
         scores, cut = self._scores(self.estimator_, X), self.threshold_
         if ids is None:

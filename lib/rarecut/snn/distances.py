@@ -7,12 +7,18 @@ from sklearn.utils import check_array
 
 from rarecut.arrays import Floats, Ints
 from rarecut.errors import RarecutError
+from rarecut.neighbors.vectors import UNIT, to_units
 
 
 def class_distances(
-    matrix: Floats, kinds: Ints, ranks: tuple[int, ...], *, leave_out_diagonal: bool = False
+    matrix: Floats,
+    kinds: Ints,
+    ranks: tuple[int, ...],
+    weights: Floats | None = None,
+    *,
+    leave_out_diagonal: bool = False,
 ) -> tuple[Floats, Floats]:
-    """From a (rows, reference rows) matrix: the distance to each class at each rank, and its rows at distance 0."""
+    """From a (rows, reference rows) matrix: the distance to each class at each rank, and its weight at distance 0."""
     classes, places = kinds.max() + 1, np.array(ranks) - 1
     distances, at_zero = np.empty((len(matrix), classes, len(ranks))), np.empty((len(matrix), classes))
     for kind in range(classes):
@@ -20,9 +26,22 @@ def class_distances(
         block = matrix[:, members]
         if leave_out_diagonal:
             block[members, np.arange(len(members))] = np.inf
-        block.partition(places, axis=1)
-        distances[:, kind], at_zero[:, kind] = block[:, places], (block == 0).sum(axis=1)
+        if weights is None:
+            block.partition(places, axis=1)
+            distances[:, kind], at_zero[:, kind] = block[:, places], (block == 0).sum(axis=1)
+        else:
+            distances[:, kind] = _at_ranks_by_weight(block, weights[members], ranks)
+            at_zero[:, kind] = np.where(block == 0, weights[members], 0).sum(axis=1)
     return distances, at_zero
+
+
+def _at_ranks_by_weight(block: Floats, weights: Floats, ranks: tuple[int, ...]) -> Floats:
+    """Each row's least distance that takes in a weight of each rank; its farthest if the weight runs out."""
+    order = np.argsort(block, axis=1)
+    inside = np.cumsum(to_units(weights, len(weights))[order], axis=1)
+    places = np.column_stack([(inside < rank * UNIT).sum(axis=1) for rank in ranks])
+    farthest = np.isfinite(block).sum(axis=1, keepdims=True) - 1
+    return np.take_along_axis(block, np.take_along_axis(order, np.minimum(places, farthest), axis=1), axis=1)
 
 
 def check_matrix(distances: ArrayLike, *, square: bool) -> None:

@@ -33,10 +33,12 @@ class _Fitted(StageParams, Model, Stored):
 
     @property
     def threshold(self) -> Threshold:
+        """The tuned rule."""
         return self.trained.threshold
 
     @property
     def summary(self) -> dict[str, Any]:
+        """The rule, and what fitting chose and measured."""
         return self.trained.summary
 
     def _scored(self, frame: DataFrame, **keywords: Any) -> DataFrame:
@@ -69,15 +71,71 @@ class _ClassifierModel(ClassifierParams, _Fitted):
 
 
 class KNNClassificationModel(_ClassifierModel):
-    """A fitted KNNClassifier."""
+    """A fitted KNNClassifier, whose `transform` adds scores and decisions.
+
+    It has the classifier's Params. Those that name outputs, `plan` and `indexMemory` can still be changed.
+
+    Attributes
+    ----------
+    threshold : Threshold
+        The tuned rule.
+    summary : dict
+        The rule, and what fitting chose and measured.
+    trained : TrainedModel
+        To plot, or to save to the nightly job's store.
+
+    Examples
+    --------
+    >>> rows = spark.range(200).selectExpr("id", "double(id) AS x", "int(id >= 160) AS label")
+    >>> model = KNNClassifier(featuresCol=["x"], k=3, scaling="none").fit(rows)
+    >>> model.setPredictionCol("alert").transform(rows.where("id = 190")).first().alert
+    1.0
+    """
 
 
 class SNNClassificationModel(SNNParams, _ClassifierModel):
-    """A fitted SNNClassifier."""
+    """A fitted SNNClassifier, whose `transform` adds scores and decisions.
+
+    It has the classifier's Params. Those that name outputs, `plan` and `indexMemory` can still be changed.
+
+    Attributes
+    ----------
+    threshold : Threshold
+        The tuned rule.
+    summary : dict
+        The rule, and what fitting chose and measured.
+    trained : TrainedModel
+        To plot, or to save to the nightly job's store.
+
+    Examples
+    --------
+    >>> rows = spark.range(200).selectExpr("id", "double(id) AS x", "int(id >= 160) AS label")
+    >>> model = SNNClassifier(featuresCol=["x"], k=3, scaling="none", subsets=1).fit(rows)
+    >>> model.setPredictionCol("alert").transform(rows.where("id = 190")).first().alert
+    1.0
+    """
 
 
 class ThresholdTunerModel(TunerParams, _Fitted):
-    """A fitted ThresholdTuner. Its prediction replaces an earlier stage's."""
+    """A fitted ThresholdTuner, whose `transform` adds a prediction or replaces an earlier stage's.
+
+    It has the tuner's Params. `scoreCol` and `predictionCol` can still be changed.
+
+    Attributes
+    ----------
+    threshold : Threshold
+        The tuned rule.
+    summary : dict
+        The rule, and what fitting chose and measured.
+    trained : TrainedModel
+        To plot, or to save to the nightly job's store.
+
+    Examples
+    --------
+    >>> rows = spark.range(200).selectExpr("id", "double(id) AS x", "int(id >= 160) AS label")
+    >>> ThresholdTuner(scoreCol="x").fit(rows).transform(rows).where("prediction = 1").count()
+    40
+    """
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         scored = self._scored(_with_input(dataset, self.getScoreCol()))
@@ -86,9 +144,63 @@ class ThresholdTunerModel(TunerParams, _Fitted):
 
 
 class KNNClassifier(ClassifierParams, Estimator, Stored):
-    """Hashed kNN scores, and the cut that is best for `measure` on leave-one-out scores. See `explainParams()`.
+    """Hashed kNN scores, and the cut that is best for `measure` on leave-one-out scores.
 
-    >>> KNNClassifier(k=100, constraints=["alert_rate <= 0.001"]).fit(labelled).transform(today)  # doctest: +SKIP
+    `fit` returns a KNNClassificationModel.
+
+    Parameters
+    ----------
+    featuresCol : str or list of str, default "features"
+        A vector or array column, or a list of columns of any type.
+    groupCol : str, optional
+        Such as the card: in tuning, rows of one group are never each other's neighbours.
+    k : int or "auto", default "auto"
+        The number of neighbours.
+    scaling : {"auto", "standard", "learned", "none"}, default "auto"
+        How columns are scaled before distances are taken.
+    metric : {"euclidean", "cosine"}, default "euclidean"
+        The distance between rows.
+    hash : {"learned", "pstable", "hyperplane"}, default "learned"
+        The family that puts rows into buckets.
+    fidelity : float, default 0.95
+        The share of scores within 2% of exact search's.
+    maxReference : int, optional
+        Index about this many rows: every positive, and a weighted sample of the rest.
+    plan : {"auto", "replicated", "sharded"}, default "auto"
+        Whether every worker holds the whole index.
+    indexMemory : str, default "256MB"
+        The most index that one worker holds.
+    workspace : str, optional
+        A folder that the driver and the workers both see. A cluster needs one.
+    labelCol : str, default "label"
+        The label column.
+    positive : list, optional
+        The labels of the rare kinds, unless labels are binary.
+    idCol, timeCol, weightCol, amountCol : str, optional
+        What the coin hashes; when each row happened; how many rows it stands for; the money at stake.
+    timezone : str, default "UTC"
+        Where days begin and end.
+    measure : str or callable, optional
+        What to maximise: a name such as "f2", arithmetic in tn, fp, fn and tp, or a function of those four shares.
+        By default f1, or recall under an alert budget.
+    constraints : str or list of str, optional
+        Bounds on alert_rate, alerts_per_day, fpr, precision or recall, such as "alert_rate <= 0.01".
+    confidence : float, optional
+        The probability, from 0.5 up to 1, that an fpr cap or a minimum recall holds on new data.
+    coin : bool, default True
+        Whether a share p of the rows tied at t may be flagged, rather than all or none.
+    seed : int, default 0
+        For samples, hashes and the coin.
+    predictionCol : str, default "prediction"
+        Output: 1.0 where flagged, else 0.0.
+    scoreCol, rawPredictionCol, probabilityCol : str
+        Outputs: the score, the vector (-score, score), and the vector (1 - score, score). "" leaves one out.
+
+    Examples
+    --------
+    >>> rows = spark.range(200).selectExpr("id", "double(id) AS x", "int(id >= 160) AS label")
+    >>> KNNClassifier(featuresCol=["x"], k=3, scaling="none").fit(rows).threshold.recall > 0.9
+    True
     """
 
     def _fit(self, dataset: DataFrame) -> KNNClassificationModel:
@@ -96,14 +208,113 @@ class KNNClassifier(ClassifierParams, Estimator, Stored):
 
 
 class SNNClassifier(SNNParams, Estimator, Stored):
-    """SNN scores, and the cut that is best for `measure` on leave-one-out scores. See `explainParams()`."""
+    """SNN scores, and the cut that is best for `measure` on leave-one-out scores.
+
+    `fit` returns a SNNClassificationModel.
+
+    Parameters
+    ----------
+    featuresCol : str or list of str, default "features"
+        A vector or array column, or a list of columns of any type.
+    groupCol : str, optional
+        Such as the card: in tuning, rows of one group are never each other's neighbours.
+    k : int or "auto", default "auto"
+        The number of neighbours.
+    scaling : {"auto", "standard", "learned", "none"}, default "auto"
+        How columns are scaled before distances are taken.
+    metric : {"euclidean", "cosine"}, default "euclidean"
+        The distance between rows.
+    hash : {"learned", "pstable", "hyperplane"}, default "learned"
+        The family that puts rows into buckets.
+    fidelity : float, default 0.95
+        The share of scores within 2% of exact search's.
+    maxReference : int, optional
+        Index about this many rows: every positive, and a weighted sample of the rest.
+    plan : {"auto", "replicated", "sharded"}, default "auto"
+        Whether every worker holds the whole index.
+    indexMemory : str, default "256MB"
+        The most index that one worker holds.
+    workspace : str, optional
+        A folder that the driver and the workers both see. A cluster needs one.
+    labelCol : str, default "label"
+        The label column.
+    positive : list, optional
+        The labels of the rare kinds, unless labels are binary.
+    idCol, timeCol, weightCol, amountCol : str, optional
+        What the coin hashes; when each row happened; how many rows it stands for; the money at stake.
+    timezone : str, default "UTC"
+        Where days begin and end.
+    measure : str or callable, optional
+        What to maximise: a name such as "f2", arithmetic in tn, fp, fn and tp, or a function of those four shares.
+        By default f1, or recall under an alert budget.
+    constraints : str or list of str, optional
+        Bounds on alert_rate, alerts_per_day, fpr, precision or recall, such as "alert_rate <= 0.01".
+    confidence : float, optional
+        The probability, from 0.5 up to 1, that an fpr cap or a minimum recall holds on new data.
+    coin : bool, default True
+        Whether a share p of the rows tied at t may be flagged, rather than all or none.
+    seed : int, default 0
+        For samples, hashes and the coin.
+    predictionCol : str, default "prediction"
+        Output: 1.0 where flagged, else 0.0.
+    scoreCol, rawPredictionCol, probabilityCol : str
+        Outputs: the score, the vector (-score, score), and the vector (1 - score, score). "" leaves one out.
+    loss : str, optional
+        What the class weights are trained for, if not the measure; "roc_auc" trains the ranking.
+    subsets : int, default 4
+        How many samples the weights are averaged over.
+
+    Examples
+    --------
+    >>> rows = spark.range(200).selectExpr("id", "double(id) AS x", "int(id >= 160) AS label")
+    >>> snn = SNNClassifier(featuresCol=["x"], k=3, scaling="none", subsets=1)
+    >>> snn.fit(rows).threshold.recall > 0.9
+    True
+    """
 
     def _fit(self, dataset: DataFrame) -> SNNClassificationModel:
         return _fitted(SNNClassificationModel(), self, train(dataset, scorer="snn", **self._keywords()))
 
 
 class ThresholdTuner(TunerParams, Estimator, Stored):
-    """The exact best cut for another model's scores. Fit it on rows that the model did not train on."""
+    """The exact best cut for another model's scores. Fit it on rows that the model did not train on.
+
+    `fit` returns a ThresholdTunerModel.
+
+    Parameters
+    ----------
+    scoreCol : str, default "probability"
+        The scores: numbers, or vectors whose last entry is used.
+    labelCol : str, default "label"
+        The label column.
+    positive : list, optional
+        The labels of the rare kinds, unless labels are binary.
+    idCol, timeCol, weightCol, amountCol : str, optional
+        What the coin hashes; when each row happened; how many rows it stands for; the money at stake.
+    timezone : str, default "UTC"
+        Where days begin and end.
+    measure : str or callable, optional
+        What to maximise: a name such as "f2", arithmetic in tn, fp, fn and tp, or a function of those four shares.
+        By default f1, or recall under an alert budget.
+    constraints : str or list of str, optional
+        Bounds on alert_rate, alerts_per_day, fpr, precision or recall, such as "alert_rate <= 0.01".
+    confidence : float, optional
+        The probability, from 0.5 up to 1, that an fpr cap or a minimum recall holds on new data.
+    coin : bool, default True
+        Whether a share p of the rows tied at t may be flagged, rather than all or none.
+    seed : int, default 0
+        For samples, hashes and the coin.
+    predictionCol : str, default "prediction"
+        Output: 1.0 where flagged, else 0.0.
+    workspace : str, optional
+        Taken as every stage takes it; a cut needs no files.
+
+    Examples
+    --------
+    >>> rows = spark.range(200).selectExpr("id", "double(id) AS x", "int(id >= 160) AS label")
+    >>> ThresholdTuner(scoreCol="x").fit(rows).threshold.t
+    160.0
+    """
 
     def _fit(self, dataset: DataFrame) -> ThresholdTunerModel:
         keywords = self._keywords()

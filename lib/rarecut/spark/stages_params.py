@@ -42,7 +42,7 @@ class StageParams(Params):
     positive = Setting("positive", "the labels of the rare kinds, unless labels are binary", "positive")
     measure = Setting("measure", "what the cut maximises", "measure")
     constraints = Setting("constraints", "limits on the cut, such as 'alert_rate <= 0.001'", "constraints")
-    confidence = Setting("confidence", "how surely an fpr cap or a recall floor must hold", "confidence")
+    confidence = Setting("confidence", "how surely an fpr cap or a minimum recall must hold", "confidence")
     coin = Setting("coin", "whether a coin may split the rows tied at the cut", "coin")
     seed = Setting("seed", "the seed of samples, hashes and the coin", "seed")
     workspace = Setting("workspace", "a folder that the driver and the workers both see", "workspace")
@@ -53,6 +53,24 @@ class StageParams(Params):
         self.setParams(**settings)
 
     def setParams(self, **settings: Any) -> Self:
+        """Set several Params at once.
+
+        Parameters
+        ----------
+        **settings
+            Each Param's name and value.
+
+        Returns
+        -------
+        self
+            This stage.
+
+        Examples
+        --------
+        >>> from rarecut.spark import KNNClassifier
+        >>> KNNClassifier().setParams(k=20, labelCol="fraud").getK()
+        20
+        """
         known = [setting.name for setting in self.params]
         for name in settings.keys() - known:
             raise RarecutError(f"{type(self).__name__} has no parameter {name!r}. {suggestion(name, known)}")
@@ -77,7 +95,7 @@ class TunerParams(StageParams):
 
 class ClassifierParams(StageParams):
     featuresCol = Setting("featuresCol", "a vector or array column, or a list of any columns", "features", "features")
-    groupCol = Setting("groupCol", "rows of one group never vouch for each other", "group")
+    groupCol = Setting("groupCol", "rows of one group are never each other's neighbours", "group")
     scoreCol = Setting("scoreCol", "output: the score", default="score")
     rawPredictionCol = Setting("rawPredictionCol", "output: the vector (-score, score)", default="rawPrediction")
     probabilityCol = Setting("probabilityCol", "output: the vector (1 - score, score)", default="probability")

@@ -3,7 +3,10 @@
 A saved stage is the `metadata` folder that a Pipeline expects, and for a fitted one a model store in `model`.
 """
 
+import atexit
 import json
+import re
+import tempfile
 import time
 from dataclasses import replace
 from typing import Any
@@ -14,19 +17,48 @@ from pyspark.ml.util import DefaultParamsReader, MLReadable, MLReader, MLWritabl
 
 from rarecut.errors import RarecutError
 from rarecut.filesystem import files
+from rarecut.model.stored_scorer import StoredScorer
 from rarecut.runtime.trained import load
 from rarecut.store import Store
 from rarecut.thresholds import Goal
 
 METADATA = "metadata", "part-00000"
+# Where Spark puts the stages of a pipeline, and the models of a validator.
+NESTED = re.compile(r"/(stages/[^/]+|bestModel|subModels/.+)/?$")
 
 
 class Stored(MLReadable, MLWritable):
     def write(self) -> MLWriter:
+        """What saves this stage; `save(path)` is short for `write().save(path)`.
+
+        Returns
+        -------
+        MLWriter
+            With `overwrite` and `save`.
+
+        Examples
+        --------
+        >>> from rarecut.spark import KNNClassifier
+        >>> KNNClassifier(k=20).write().overwrite().save("stage")
+        """
         return _Writer(self)
 
     @classmethod
     def read(cls) -> MLReader:
+        """What loads a stage of this class; `load(path)` is short for `read().load(path)`.
+
+        Returns
+        -------
+        MLReader
+            With `load`.
+
+        Examples
+        --------
+        >>> from rarecut.spark import KNNClassifier
+        >>> KNNClassifier(k=20).write().overwrite().save("stage")
+        >>> KNNClassifier.read().load("stage").getK()
+        20
+        """
         return _Reader(cls)
 
 
@@ -50,8 +82,7 @@ class _Writer(MLWriter):
         }
         text = json.dumps(metadata)
         if hasattr(stage, "trained"):
-            # A new version, as the stage may be reading its index from here. A copy, so it does not start to.
-            replace(stage.trained).save(files.join(path, "model"), promote=True)
+            _save_model(stage, files.join(path, "model"))
             Store(files.join(path, "model")).prune(1)
         files.remove(files.join(path, METADATA[0]))
         files.write_bytes(files.join(path, *METADATA), text.encode())
@@ -73,7 +104,32 @@ class _Reader(MLReader):
         DefaultParamsReader.getAndSetParams(stage, metadata)
         if isinstance(stage, Model):
             stage.trained = load(files.join(path, "model"))  # type: ignore[attr-defined]
+            if NESTED.search(files.absolute(path)):
+                stage._spare_index = _spare_index(stage.trained.model.scorer)  # type: ignore[attr-defined]
         return stage
+
+
+def _spare_index(scorer: StoredScorer | None) -> StoredScorer | None:
+    """A copy on the driver's disk. To overwrite a pipeline, Spark deletes its folder before it calls any stage."""
+    if scorer is None:
+        return None
+    folder = tempfile.mkdtemp(prefix="rarecut-")
+    atexit.register(files.remove, folder)
+    for name in scorer.files:
+        system, path = files.locate(files.join(scorer.folder, name))
+        system.get_file(path, files.join(folder, name))
+    return scorer.model_copy(update={"folder": folder})
+
+
+def _save_model(stage: Any, store: str) -> None:
+    trained, spare = stage.trained, getattr(stage, "_spare_index", None)
+    if spare and not files.names(trained.model.scorer.folder):
+        # Spark has deleted the index that the stage was reading, so from now on it reads the one saved here.
+        stage.trained = replace(trained, model=trained.model.model_copy(update={"scorer": spare}))
+        stage.trained.save(store, promote=True)
+    else:
+        # A new version, as the stage may be reading its index from here. A copy, so it does not start to.
+        replace(trained).save(store, promote=True)
 
 
 def _class_name(stage_class: type) -> str:

@@ -1,4 +1,4 @@
-"""Caps and floors on a rule's outcome."""
+"""Caps and minima on a rule's outcome."""
 
 import math
 import re
@@ -11,8 +11,8 @@ from rarecut.errors import RarecutError, suggestion
 from rarecut.thresholds.outcomes import Outcomes, ratio
 
 BUDGETS = ("alert_rate", "alerts_per_day")
-_FLOORS = ("precision", "recall")
-_QUANTITIES = (*BUDGETS, "fpr", *_FLOORS)
+_MINIMA = ("precision", "recall")
+_QUANTITIES = (*BUDGETS, "fpr", *_MINIMA)
 
 _ROUNDING = 1e-13  # 0.29 * 100 is a little under 29, yet 29 alerts in 100 rows meet a cap of 0.29
 _LEAST_P = 1e-9
@@ -44,23 +44,23 @@ class Constraint:
         return constraint
 
     @property
-    def is_floor(self) -> bool:
-        return self.quantity in _FLOORS
+    def is_minimum(self) -> bool:
+        return self.quantity in _MINIMA
 
     @property
     def sign(self) -> str:
-        return ">=" if self.is_floor else "<="
+        return ">=" if self.is_minimum else "<="
 
     def __str__(self) -> str:
         return f"{self.quantity} {self.sign} {self.bound:.15g}"
 
     def holds(self, outcomes: Outcomes) -> Bools:
         rate = outcomes.rate(self.quantity)
-        return rate >= self.bound * (1 - _ROUNDING) if self.is_floor else rate <= self.bound * (1 + _ROUNDING)
+        return rate >= self.bound * (1 - _ROUNDING) if self.is_minimum else rate <= self.bound * (1 + _ROUNDING)
 
     def merit(self, outcomes: Outcomes) -> Floats:
         """The quantity as something to maximise."""
-        return outcomes.rate(self.quantity) * (1 if self.is_floor else -1)
+        return outcomes.rate(self.quantity) * (1 if self.is_minimum else -1)
 
     def interval(self, start: Outcomes, end: Outcomes) -> tuple[Floats, Floats]:
         """The least and greatest p that meet this on the way from start to end. Where none does, least > greatest."""
@@ -78,7 +78,7 @@ class Constraint:
         """
         from scipy.stats import binom  # slow to import, and seldom needed
 
-        rate = 1 - self.bound if self.is_floor else self.bound
+        rate = 1 - self.bound if self.is_minimum else self.bound
         if rate == 1:
             return self
         trials = math.floor(rows * (1 + 1e-9))
@@ -88,7 +88,7 @@ class Constraint:
             needed = f"{math.ceil(math.log(risk) / math.log1p(-rate)):,}" if rate else "endless"
             raise RarecutError(
                 f"{self} cannot be promised with confidence {1 - risk:.6g}: that takes {needed} "
-                f"{'positives' if self.is_floor else 'negatives'}, and these rows count as {trials:,}. "
+                f"{'positives' if self.is_minimum else 'negatives'}, and these rows count as {trials:,}. "
                 "Loosen the constraint, lower the confidence or label more rows."
             )
-        return replace(self, bound=1 - mistakes / trials if self.is_floor else mistakes / trials)
+        return replace(self, bound=1 - mistakes / trials if self.is_minimum else mistakes / trials)

@@ -13,7 +13,25 @@ PROMISED = ("fpr", "recall")  # the quantities that a confidence applies to
 
 
 class Goal(Record):
-    """A measure to maximise under constraints. The default is f1, or recall under an alert budget."""
+    """A measure to maximise under constraints.
+
+    Parameters
+    ----------
+    measure : str or callable, optional
+        What to maximise: a name such as "f2", arithmetic in tn, fp, fn and tp, or a function of those four shares.
+        By default f1, or recall under an alert budget.
+    constraints : str or list of str, optional
+        Bounds on alert_rate, alerts_per_day, fpr, precision or recall, such as "alert_rate <= 0.01".
+    confidence : float, optional
+        The probability, from 0.5 up to 1, that an fpr cap or a minimum recall holds on new data.
+    coin : bool, default True
+        Whether a share p of the rows tied at t may be flagged, rather than all or none.
+
+    Examples
+    --------
+    >>> Goal(constraints="alerts_per_day <= 200").measure
+    'recall'
+    """
 
     measure: str | Callable[..., Any]
     constraints: tuple[str, ...] = ()
@@ -38,17 +56,28 @@ class Goal(Record):
                 raise RarecutError(f"The confidence {confidence!r} is not from 0.5 up to 1. Give one such as 0.95.")
             if quantities.isdisjoint(PROMISED):
                 raise RarecutError(
-                    f"The confidence {confidence} applies to an fpr cap or a recall floor, and there is neither. "
+                    f"The confidence {confidence} applies to an fpr cap or a minimum recall, and there is neither. "
                     "Add a constraint such as 'fpr <= 0.001', or drop the confidence."
                 )
         super().__init__(measure=measure, constraints=texts, confidence=confidence, coin=coin)  # type: ignore[call-arg]
 
     @property
     def limits(self) -> tuple[Constraint, ...]:
+        """The constraints, parsed."""
         return tuple(Constraint.parse(text) for text in self.constraints)
 
     def require(self, *, amounts: bool, days: bool) -> None:
-        """Raise if the goal needs amounts or days and the rows have none."""
+        """Raise if the goal needs amounts or days and the rows have none.
+
+        Parameters
+        ----------
+        amounts, days : bool
+            Whether the rows have them.
+
+        Examples
+        --------
+        >>> Goal("amount_recall").require(amounts=True, days=False)
+        """
         if (measure := parse_measure(self.measure)).needs_amounts and not amounts:
             raise RarecutError(
                 f"The measure {measure.name!r} counts money, but no positive row has an amount. Name their column "
@@ -61,6 +90,12 @@ class Goal(Record):
             )
 
     def require_storable(self) -> None:
+        """Raise if the measure is a function, which a stored model cannot hold.
+
+        Examples
+        --------
+        >>> Goal("tp**2 * tn").require_storable()
+        """
         if callable(self.measure):
             raise RarecutError(
                 f"The measure {parse_measure(self.measure).name!r} is a function, which a stored model cannot hold. "
@@ -74,7 +109,23 @@ class Goal(Record):
         confidence: float | None = None,
         coin: bool | None = None,
     ) -> "Goal":
-        """This goal, but for what is given. A constraint replaces only those on its own quantity."""
+        """This goal, but for what is given.
+
+        Parameters
+        ----------
+        measure, constraints, confidence, coin : optional
+            As in `Goal`; None keeps this goal's. A constraint replaces only those on its own quantity.
+
+        Returns
+        -------
+        Goal
+            A new goal.
+
+        Examples
+        --------
+        >>> Goal("f1", ["fpr <= 0.1", "recall >= 0.5"]).revised(constraints="fpr <= 0.2").constraints
+        ('recall >= 0.5', 'fpr <= 0.2')
+        """
         given = _texts(constraints)
         replaced = {Constraint.parse(text).quantity for text in given}
         kept = [text for text in self.constraints if Constraint.parse(text).quantity not in replaced]

@@ -23,14 +23,30 @@ from rarecut.thresholds.rows import (
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ScoreHistogram:
-    """Bins that hold rows, highest score first. Histograms add with `+`.
+    """The weight of each class by score, in bins that hold rows, highest score first.
 
-    `low` and `high` are each bin's least and greatest score. `sums` has shape (5, 3, bins): rows, weight, squared
-    weight, amount and squared amount, of the negative, positive and unlabelled rows. `heaviest` is the greatest weight
-    in each of those classes, `unscored` counts null and NaN scores, and `days` holds the days that have rows.
+    Make one with `from_arrays` or `rarecut.spark.score_histogram`. Histograms add with `+`.
 
-    >>> ScoreHistogram.from_arrays([0.2, 0.9, 0.9], [0, 1, 0]).negatives
-    array([1., 1.])
+    Attributes
+    ----------
+    low, high : ndarray of shape (bins,)
+        Each bin's least and greatest score.
+    sums : ndarray of shape (5, 3, bins)
+        Rows, weight, squared weight, amount and squared amount, of the negative, positive and unlabelled rows.
+    heaviest : ndarray of shape (3,)
+        The greatest weight in each of those classes.
+    unscored : int
+        How many scores were null or NaN.
+    days : frozenset
+        The days that have rows.
+    positives, negatives, unlabelled, amounts, rows : ndarray of shape (bins,)
+        Each class's weight, the positives' money, and the count of rows.
+
+    Examples
+    --------
+    >>> monday = ScoreHistogram.from_arrays([0.2, 0.9, 0.9], [0, 1, 0])
+    >>> (monday + ScoreHistogram.from_arrays([0.2], [0])).negatives
+    array([1., 2.])
     """
 
     low: Floats
@@ -50,16 +66,73 @@ class ScoreHistogram:
         amounts: ArrayLike | None = None,
         days: ArrayLike | None = None,
     ) -> "ScoreHistogram":
-        """One value a row in each array. Labels are 1, 0, or None or NaN where unknown; days are dates."""
+        """The histogram of rows in memory.
+
+        Parameters
+        ----------
+        scores : array-like of shape (n,)
+            Higher means more likely rare. A row with NaN is counted as unscored.
+        labels : array-like of shape (n,)
+            1 for rare, 0 for common, and None or NaN where unknown.
+        weights : array-like of shape (n,), optional
+            How many rows each one stands for.
+        amounts : array-like of shape (n,), optional
+            The money at stake, for amount_recall and savings.
+        days : array-like of shape (n,), optional
+            Each row's date, for alerts_per_day.
+
+        Returns
+        -------
+        ScoreHistogram
+            With a bin for each narrow range of scores that holds a row.
+
+        Examples
+        --------
+        >>> ScoreHistogram.from_arrays([0.2, 0.9], [0, 1], weights=[10, 1])
+        ScoreHistogram(bins=2, positives=1, negatives=10, unlabelled=0, unscored=0)
+        """
         return cls.from_rows(ScoredArrays.checked(scores, labels, weights, amounts, days))
 
     @classmethod
     def from_rows(cls, rows: ScoredArrays) -> "ScoreHistogram":
+        """The histogram of rows that are checked already.
+
+        Parameters
+        ----------
+        rows : ScoredArrays
+            The scores, with their labels and weights.
+
+        Returns
+        -------
+        ScoreHistogram
+            As `from_arrays` gives it.
+
+        Examples
+        --------
+        >>> ScoreHistogram.from_rows(ScoredArrays.checked([0.2, 0.9], [0, 1], None, None, None)).positives
+        array([1., 0.])
+        """
         return replace(cls.from_cells(rows.binned()), unscored=rows.unscored, days=rows.days)
 
     @classmethod
     def from_cells(cls, cells: Cells) -> "ScoreHistogram":
-        """Lay cells, in any order, side by side in their bins."""
+        """Lay cells, in any order, side by side in their bins.
+
+        Parameters
+        ----------
+        cells : Cells
+            Sums by bin and class, as Spark or NumPy groups them.
+
+        Returns
+        -------
+        ScoreHistogram
+            With no days and no unscored rows.
+
+        Examples
+        --------
+        >>> ScoreHistogram.from_cells(ScoredArrays.checked([0.2, 0.9], [0, 1], None, None, None).binned()).low
+        array([0.9, 0.2])
+        """
         bins, place = np.unique(-cells.bin, return_inverse=True)
         low, high = np.full(len(bins), np.inf), np.full(len(bins), -np.inf)
         sums, heaviest = np.zeros((5, 3, len(bins))), np.zeros(3)
@@ -72,14 +145,17 @@ class ScoreHistogram:
 
     @property
     def positives(self) -> Floats:
+        """The weight of the positive rows in each bin."""
         return self.sums[WEIGHT, POSITIVE]
 
     @property
     def negatives(self) -> Floats:
+        """The weight of the negative rows in each bin."""
         return self.sums[WEIGHT, NEGATIVE]
 
     @property
     def unlabelled(self) -> Floats:
+        """The weight of the rows with no label in each bin."""
         return self.sums[WEIGHT, UNLABELLED]
 
     @property
@@ -98,10 +174,45 @@ class ScoreHistogram:
         return self.low < self.high
 
     def take(self, bins: Ints | Bools) -> "ScoreHistogram":
+        """Some of the bins.
+
+        Parameters
+        ----------
+        bins : ndarray of int or bool
+            Their positions, or a mask.
+
+        Returns
+        -------
+        ScoreHistogram
+            With the same days and unscored rows.
+
+        Examples
+        --------
+        >>> histogram = ScoreHistogram.from_arrays([0.2, 0.9], [0, 1])
+        >>> histogram.take(histogram.low > 0.5).low
+        array([0.9])
+        """
         return replace(self, low=self.low[bins], high=self.high[bins], sums=self.sums[:, :, bins])
 
     def beside(self, other: "ScoreHistogram") -> "ScoreHistogram":
-        """The bins of both histograms in order, none of them merged."""
+        """The bins of both histograms in order, none of them merged.
+
+        Parameters
+        ----------
+        other : ScoreHistogram
+            Usually the finer bins that replace one of these.
+
+        Returns
+        -------
+        ScoreHistogram
+            With the rows of both.
+
+        Examples
+        --------
+        >>> histogram = ScoreHistogram.from_arrays([0.2, 0.9], [0, 1])
+        >>> histogram.beside(ScoreHistogram.from_arrays([0.5], [1])).low
+        array([0.9, 0.5, 0.2])
+        """
         both = ScoreHistogram(
             np.concatenate([self.low, other.low]),
             np.concatenate([self.high, other.high]),

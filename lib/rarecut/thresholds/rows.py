@@ -51,10 +51,10 @@ def bin_numbers(scores: Floats) -> Ints:
 
 def check_range(name: str, least: float, greatest: float) -> None:
     """Refuse weights, or weighted amounts, that the exact sums cannot hold."""
-    floor, noun = (LIGHTEST, name) if name == "weight" else (0.0, "amount, times its weight,")
-    if not floor <= least <= greatest <= HEAVIEST:
+    lightest, noun = (LIGHTEST, name) if name == "weight" else (0.0, "amount, times its weight,")
+    if not lightest <= least <= greatest <= HEAVIEST:
         raise RarecutError(
-            f"One {noun} is {greatest if floor <= least else least:g}, but each must be from {floor:g} to "
+            f"One {noun} is {greatest if lightest <= least else least:g}, but each must be from {lightest:g} to "
             f"{HEAVIEST:g}. Rescale the column, or drop those rows."
         )
 

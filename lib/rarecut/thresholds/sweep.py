@@ -66,7 +66,7 @@ class Problem:
         if goal.confidence is not None:
             promised = [place for place, limit in enumerate(constraints) if limit.quantity in PROMISED]
             for place in promised:
-                label = POSITIVE if constraints[place].is_floor else NEGATIVE
+                label = POSITIVE if constraints[place].is_minimum else NEGATIVE
                 # Unequal weights count as fewer rows, all of the greatest weight, which errs on the safe side.
                 rows = weights[label] / histogram.heaviest[label]
                 constraints[place] = constraints[place].with_confidence(rows, (1 - goal.confidence) / len(promised))
@@ -176,5 +176,5 @@ def _is_monotone(objective: Callable[[Outcomes], Floats], curve: Outcomes) -> bo
     flagged[FP:] = curve.totals[FP] * shares[::-1]
     values = objective(replace(curve, flagged=flagged))
     with np.errstate(invalid="ignore"):
-        floor = values - 1e-9 * np.abs(values) - 1e-15
-    return not ((values[1:] < floor[:-1]).any() or (values[:, 1:] < floor[:, :-1]).any())
+        lowest = values - 1e-9 * np.abs(values) - 1e-15
+    return not ((values[1:] < lowest[:-1]).any() or (values[:, 1:] < lowest[:, :-1]).any())

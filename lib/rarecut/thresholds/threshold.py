@@ -1,7 +1,7 @@
 """A chosen rule, with the evidence for it."""
 
 import json
-from importlib import import_module
+from html import escape
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,43 @@ from rarecut.thresholds.coin import coin_tosses
 
 
 class Threshold(Record):
-    """Flag a row if its score is above t, and with probability p if it equals t.
+    """A chosen rule: flag a row if its score is above t, and with probability p if it equals t.
 
-    Counts are expected weights on the tuning rows. `gap` is the most that binning has cost. `coin_gain` is the value
-    less that of the best rule without a coin, or None if only a coin meets the constraints. `intervals` are 95%
-    bootstrap intervals, and `uniform_bound` is Singh and Khim's 95% bound on the error of all four shares.
+    Attributes
+    ----------
+    t, p : float
+        The cut, and the share of the rows tied there that is flagged.
+    measure : str
+        What was maximised.
+    value : float
+        The measure on the tuning rows.
+    tn, fp, fn, tp : float
+        The expected weight of the tuning rows in each cell of the confusion matrix.
+    gap : float
+        The most that binning has cost in the measure.
+    coin_gain : float or None
+        The value less that of the best rule without a coin; None if only a coin meets the constraints.
+    precision, recall, fpr, alert_rate : float
+        The rule's rates on the tuning rows.
+    alerts_per_day, amount_recall : float or None
+        Given where the rows had days, and amounts.
+    unlabelled : float
+        The weight of the rows with no label.
+    unscored : int
+        How many rows had no score.
+    intervals : dict of str to (float, float)
+        95% bootstrap intervals for t, value, precision, recall and alert_rate.
+    uniform_bound : float or None
+        Singh and Khim's 95% bound on the error of all four shares.
+    warnings : tuple of str
+        Why the rule may mislead.
+
+    Examples
+    --------
+    >>> from rarecut import tune_threshold
+    >>> cut = tune_threshold(range(100), [0] * 60 + [1] * 40)
+    >>> cut.t, cut.p, cut.tp, cut.fp
+    (60.0, 1.0, 40.0, 0.0)
     """
 
     t: float
@@ -44,12 +76,52 @@ class Threshold(Record):
     warnings: tuple[str, ...] = ()
 
     def flag_probability(self, scores: ArrayLike) -> Floats:
-        """1 above t, p at t, and 0 below it or where the score is NaN."""
+        """Each row's chance of being flagged.
+
+        Parameters
+        ----------
+        scores : array-like of shape (n,)
+            Scores from the model that the rule was tuned for.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            1 above t, p at t, and 0 below it or where the score is NaN.
+
+        Examples
+        --------
+        >>> from rarecut import tune_threshold
+        >>> cut = tune_threshold([0.5] * 200, [0, 1] * 100, constraints="alert_rate <= 0.25")
+        >>> cut.flag_probability([0.4, 0.5, 0.6]).tolist()
+        [0.0, 0.25, 1.0]
+        """
         scores = np.asarray(scores, dtype=np.float64)
         return np.where(scores == self.t, self.p, scores > self.t)
 
     def flag(self, scores: ArrayLike, ids: ArrayLike, *, seed: int = 0) -> Bools:
-        """Each row's decision. Integer and text ids fall as they do on Spark under the same seed."""
+        """Each row's decision.
+
+        Parameters
+        ----------
+        scores : array-like of shape (n,)
+            Scores from the model that the rule was tuned for.
+        ids : array-like of shape (n,)
+            What the coin hashes. Integer and text ids fall as they do on Spark under the same seed.
+        seed : int, default 0
+            The coin's seed.
+
+        Returns
+        -------
+        ndarray of bool, of shape (n,)
+            True where the row is flagged.
+
+        Examples
+        --------
+        >>> from rarecut import tune_threshold
+        >>> cut = tune_threshold(range(100), [0] * 60 + [1] * 40)
+        >>> cut.flag([59, 61], ids=["a", "b"]).tolist()
+        [False, True]
+        """
         chance, ids = self.flag_probability(scores), np.asarray(ids, dtype=object)
         if ids.shape != chance.shape:
             raise RarecutError(f"The ids have shape {ids.shape} and the scores {chance.shape}. Pass one id a row.")
@@ -58,8 +130,30 @@ class Threshold(Record):
         return flagged
 
     def summary(self) -> dict[str, Any]:
-        """The fields as JSON values."""
+        """The fields as JSON values.
+
+        Returns
+        -------
+        dict
+            A key for each attribute. An infinite number is text.
+
+        Examples
+        --------
+        >>> from rarecut import tune_threshold
+        >>> cut = tune_threshold(range(100), [0] * 60 + [1] * 40)
+        >>> cut.summary()["measure"]
+        'f1'
+        """
         return json.loads(self.model_dump_json())
 
     def _repr_html_(self) -> str:
-        return import_module("rarecut.report").summary_html("Threshold", self.summary())
+        fields = {name: value for name, value in self if name != "intervals" and value not in (None, ())}
+        fields |= {f"{name}, 95% interval": f"{low:.6g} to {high:.6g}" for name, (low, high) in self.intervals.items()}
+        rows = "".join(f"<tr><th>{escape(name)}</th><td>{_cell(value)}</td></tr>" for name, value in fields.items())
+        return f"<div><strong>Threshold</strong><table>{rows}</table></div>"
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "<br>".join(map(escape, value))
+    return escape(value) if isinstance(value, str) else f"{value:,.8g}"

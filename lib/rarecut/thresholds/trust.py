@@ -1,4 +1,4 @@
-"""How far to trust a rule: the paper's bound, a bootstrap of the histogram, and reasons for doubt."""
+"""How far to trust a rule: the paper's bound, a bootstrap of the histogram, and what to warn of."""
 
 import math
 from dataclasses import replace
@@ -79,13 +79,19 @@ def intervals(histogram: ScoreHistogram, problem: Problem, rule: Rule, seed: int
     return {name: (float(low), float(high)) for name, (low, high) in ends.items()}
 
 
-def doubts(histogram: ScoreHistogram, problem: Problem, rule: Rule, outcome: Outcomes) -> list[str]:
+def cautions(histogram: ScoreHistogram, problem: Problem, rule: Rule, outcome: Outcomes) -> list[str]:
     """What the user should know before relying on the rule."""
     found = []
     if not problem.monotone:
         found.append(
             "The measure can fall when a mistake is corrected, so it may reward errors and the best cut may be missed. "
             "Measures are maximised: write a loss with a minus sign."
+        )
+    if math.isinf(rule.value):
+        found.append(
+            f"The measure is {'infinite' if rule.value > 0 else 'minus infinity'} at this cut, as after a division by "
+            "zero, so it cannot tell such cuts apart and this one may be far from the best. Write one that stays "
+            "finite, such as 'tp / (fp + 0.001)' for 'tp / fp'."
         )
     positives = histogram.sums[ROWS, POSITIVE]
     caught = positives[: rule.bin].sum() + rule.p * positives[rule.bin]

@@ -17,7 +17,7 @@ from rarecut.thresholds.refine import Recount, refined_sweep
 from rarecut.thresholds.rows import POSITIVE, ROWS, UNLABELLED, ScoredArrays
 from rarecut.thresholds.sweep import Problem
 from rarecut.thresholds.threshold import Threshold
-from rarecut.thresholds.trust import doubts, intervals, uniform_bound
+from rarecut.thresholds.trust import cautions, intervals, uniform_bound
 
 
 def best_threshold(
@@ -29,11 +29,36 @@ def best_threshold(
     coin: bool = True,
     seed: int = 0,
 ) -> Threshold:
-    """The best rule that the histogram can tell apart; its `gap` is the most that binning has cost.
+    """The best rule that a histogram can tell apart; its `gap` is the most that binning has cost.
 
-    The measure is a name, arithmetic in tn, fp, fn and tp, or a function of those shares. It is f1 by default, or
-    recall under an alert budget. `confidence` makes an fpr cap or a recall floor hold on new data.
+    Parameters
+    ----------
+    histogram : ScoreHistogram
+        The weight of each class by score.
+    measure : str or callable, optional
+        What to maximise: a name such as "f2", arithmetic in tn, fp, fn and tp, or a function of those four shares.
+        By default f1, or recall under an alert budget.
+    constraints : str or list of str, optional
+        Bounds on alert_rate, alerts_per_day, fpr, precision or recall, such as "alert_rate <= 0.01".
+    confidence : float, optional
+        The probability, from 0.5 up to 1, that an fpr cap or a minimum recall holds on new data.
+    coin : bool, default True
+        Whether a share p of the rows tied at t may be flagged, rather than all or none.
+    seed : int, default 0
+        For the bootstrap behind the intervals.
 
+    Returns
+    -------
+    Threshold
+        The rule (t, p), with its figures on these rows.
+
+    Raises
+    ------
+    RarecutError
+        If no rule meets the constraints. It says how near one can come.
+
+    Examples
+    --------
     >>> histogram = ScoreHistogram.from_arrays([0.5] * 200, [0, 1] * 100)
     >>> best_threshold(histogram, constraints=["alert_rate <= 0.25"]).p
     0.25
@@ -54,10 +79,47 @@ def tune_threshold(
     coin: bool = True,
     seed: int = 0,
 ) -> Threshold:
-    """The exact best rule for any model's scores. Arguments are those of `from_arrays` and `best_threshold`.
+    """The exact best rule for any model's scores.
 
-    >>> tune_threshold(range(100), [0] * 60 + [1] * 40, "f1").t
-    60.0
+    Parameters
+    ----------
+    scores : array-like of shape (n,)
+        Higher means more likely rare. A row with NaN is counted as unscored.
+    labels : array-like of shape (n,)
+        1 for rare, 0 for common, and None or NaN where unknown.
+    measure : str or callable, optional
+        What to maximise: a name such as "f2", arithmetic in tn, fp, fn and tp, or a function of those four shares.
+        By default f1, or recall under an alert budget.
+    weights : array-like of shape (n,), optional
+        How many rows each one stands for.
+    amounts : array-like of shape (n,), optional
+        The money at stake, for amount_recall and savings.
+    days : array-like of shape (n,), optional
+        Each row's date, for alerts_per_day.
+    constraints : str or list of str, optional
+        Bounds on alert_rate, alerts_per_day, fpr, precision or recall, such as "alert_rate <= 0.01".
+    confidence : float, optional
+        The probability, from 0.5 up to 1, that an fpr cap or a minimum recall holds on new data.
+    coin : bool, default True
+        Whether a share p of the rows tied at t may be flagged, rather than all or none.
+    seed : int, default 0
+        For the bootstrap behind the intervals.
+
+    Returns
+    -------
+    Threshold
+        The rule (t, p), with its figures on these rows.
+
+    Raises
+    ------
+    RarecutError
+        If no rule meets the constraints. It says how near one can come.
+
+    Examples
+    --------
+    >>> cut = tune_threshold(range(100), [0] * 60 + [1] * 40, "f1")
+    >>> cut.t, cut.recall
+    (60.0, 1.0)
     """
     goal = Goal(measure, constraints, confidence, coin)
     rows = ScoredArrays.checked(scores, labels, weights, amounts, days)
@@ -89,11 +151,11 @@ def solve(
         unscored=histogram.unscored,
         intervals=intervals(histogram, problem, rule, seed),
         uniform_bound=uniform_bound(histogram.sums[ROWS, :UNLABELLED].sum()),
-        warnings=tuple(doubts(histogram, problem, rule, outcome)),
+        warnings=tuple(cautions(histogram, problem, rule, outcome)),
         **figures,
     )
-    for doubt in threshold.warnings:
-        warnings.warn(doubt, RarecutWarning, stacklevel=3)
+    for caution in threshold.warnings:
+        warnings.warn(caution, RarecutWarning, stacklevel=3)
     return threshold, histogram
 
 
@@ -113,13 +175,13 @@ def _nearest_possible(histogram: ScoreHistogram, goal: Goal, problem: Problem, r
             if found.best is None:
                 continue
             # Rounded the easy way, so that the figure can be used as it is printed.
-            digits = Context(prec=4, rounding=ROUND_FLOOR if limit.is_floor else ROUND_CEILING)
+            digits = Context(prec=4, rounding=ROUND_FLOOR if limit.is_minimum else ROUND_CEILING)
             nearest = float(digits.create_decimal(f"{abs(found.best.value):.14g}"))
             wanted = f"{asked[place]}" + (f" ({limit.bound:.4g} for that confidence)" if limit != asked[place] else "")
             beside = " with " + " and ".join(str(asked[other]) for other in others) if others else ""
             sentences.append(
                 f"No threshold reaches {wanted}{beside}: the best is {nearest:g}, on {positives:,.0f} positives. "
-                + ("Lower the floor." if limit.is_floor else "Raise the cap.")
+                + ("Lower the minimum." if limit.is_minimum else "Raise the cap.")
             )
         if sentences:
             break
