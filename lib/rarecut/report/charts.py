@@ -83,8 +83,8 @@ def plot_evaluation(histogram: ScoreHistogram, threshold: Threshold | None, eval
     --------
     >>> import rarecut.spark as rs
     >>> rows = spark.range(100).selectExpr("id / 100 AS score", "id >= 50 AS flagged", "id >= 60 AS fraud")
-    >>> result = rs.evaluate(rows, label="fraud")
-    >>> plot_evaluation(result.histogram, None, result.summary).savefig("charts.png")
+    >>> histogram = rs.score_histogram(rows, score="score", label="fraud")
+    >>> plot_evaluation(histogram, None, rs.evaluate(rows, label="fraud").summary).savefig("charts.png")
     """
     curve = Curve.of(histogram, threshold)
     return figure(list(charts_of(histogram, curve, threshold, figures_at_cut(curve, threshold, evaluation)).values()))

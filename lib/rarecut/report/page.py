@@ -53,8 +53,8 @@ def write_report(
     --------
     >>> import rarecut.spark as rs
     >>> rows = spark.range(100).selectExpr("id / 100 AS score", "id >= 50 AS flagged", "id >= 60 AS fraud")
-    >>> result = rs.evaluate(rows, label="fraud")
-    >>> write_report("report.html", model=None, histogram=result.histogram, evaluation=result.summary)
+    >>> histogram = rs.score_histogram(rows, score="score", label="fraud")
+    >>> write_report("report.html", model=None, histogram=histogram, evaluation=rs.evaluate(rows, label="fraud").summary)
     >>> from pathlib import Path
     >>> "<svg" in Path("report.html").read_text("utf-8")
     True
