@@ -57,6 +57,7 @@ def run_console(block, capsys):
             assert not status, f"{command}: {said}"
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::rarecut.RarecutWarning")
 @pytest.mark.parametrize("page", [name for name, text in PAGES.items() if RUNNABLE.search(text)])
 def test_the_examples_run(page, spark, demo, tmp_path, monkeypatch, capsys):

@@ -38,6 +38,7 @@ def test_every_cell_is_markdown_or_python_that_stands_alone(path):
         compile(cell, path.name, "exec")
 
 
+@pytest.mark.slow
 def test_the_quick_start_reads_its_widgets_and_shows_its_results(run, spark, tmp_path):
     shown = []
     widgets = dbutils(rows="6000", folder=str(tmp_path / "volume"))
@@ -55,6 +56,7 @@ def test_on_databricks_the_folder_must_be_given():
         _ = Notebook({"dbutils": dbutils()}).folder
 
 
+@pytest.mark.slow
 def test_each_budget_is_kept_and_a_larger_one_catches_more(run, spark, tmp_path):
     budgets = run("review_budget.py", "--rows", "6000", "--budget", "1", spark=spark).budgets
     assert (budgets["alerts a day"] <= budgets["budget"] + 1e-9).all()

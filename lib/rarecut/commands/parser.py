@@ -3,35 +3,25 @@
 import argparse
 import inspect
 import textwrap
+from functools import partial
 from typing import Any, NoReturn, get_args
 
 from pydantic.fields import FieldInfo
 
 from rarecut.commands.flags import COMMANDS, Common, Group
-from rarecut.commands.values import Names, Pairs, Texts
+from rarecut.commands.values import Names, Pairs, Texts, names
 from rarecut.errors import RarecutError
 
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
-        super().__init__(allow_abbrev=False, formatter_class=Formatter, **options)
+        formatter = partial(argparse.RawDescriptionHelpFormatter, max_help_position=28)
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, formatter_class=formatter, **options)
 
     def error(self, message: str) -> NoReturn:
         if message.endswith("expected one argument"):
             message += " (a value that starts with a dash goes after '=')"
         raise RarecutError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
-
-
-class Formatter(argparse.RawDescriptionHelpFormatter):
-    def __init__(self, prog: str) -> None:
-        super().__init__(prog, max_help_position=28)
-
-
-class Joined(argparse.Action):
-    """Makes `--keep a --keep b` the same as `--keep a,b`."""
-
-    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option_string: Any = None) -> None:
-        setattr(namespace, self.dest, f"{getattr(namespace, self.dest, '')},{values}".removeprefix(","))
 
 
 def keyed_fields(command: type[Group]) -> dict[str, FieldInfo]:
@@ -52,9 +42,7 @@ def takes(field: FieldInfo, *kinds: Any) -> bool:
 
 
 def overview() -> Parser:
-    lines = [
-        f"  {name:10}{inspect.cleandoc(command.__doc__ or '').splitlines()[0]}" for name, command in COMMANDS.items()
-    ]
+    lines = [f"  {name:10}{str(command.__doc__).splitlines()[0]}" for name, command in COMMANDS.items()]
     return Parser(
         prog="rarecut",
         usage="rarecut COMMAND [flags]",
@@ -74,8 +62,7 @@ def command_parser(name: str) -> Parser:
         usage=" ".join(["%(prog)s", *required, "[flags]"]),
         description=f"{purpose}\n\nexample:\n{textwrap.indent(example, '  ')}",
     )
-    groups = list(reversed(command.__bases__))
-    for group in groups:
+    for group in reversed(command.__bases__):
         section = parser.add_argument_group(group.__doc__)
         for key in keyed_fields(group):
             add_flag(section, key, fields.pop(key))
@@ -92,9 +79,11 @@ def common_parser() -> Parser:
 
 
 def add_flag(parser: Any, key: str, field: FieldInfo) -> None:
-    options = {"dest": key, "default": argparse.SUPPRESS, "help": str(field.description).replace("%", "%%")}
-    if not is_switch(field):
-        action = "append" if takes(field, Texts, Pairs) else Joined if takes(field, Names) else "store"
+    options = {"dest": key, "help": str(field.description).replace("%", "%%")}
+    if takes(field, Names):  # `--keep a --keep b` is `--keep a,b`
+        parser.add_argument(spelled(key), action="extend", type=names, metavar=field.title, **options)
+    elif not is_switch(field):
+        action = "append" if takes(field, Texts, Pairs) else "store"
         parser.add_argument(spelled(key), action=action, metavar=field.title, **options)
     elif key == "coin":
         parser.add_argument(spelled(key), action=argparse.BooleanOptionalAction, **options)

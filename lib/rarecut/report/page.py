@@ -54,7 +54,8 @@ def write_report(
     >>> import rarecut.spark as rs
     >>> rows = spark.range(100).selectExpr("id / 100 AS score", "id >= 50 AS flagged", "id >= 60 AS fraud")
     >>> histogram = rs.score_histogram(rows, score="score", label="fraud")
-    >>> write_report("report.html", model=None, histogram=histogram, evaluation=rs.evaluate(rows, label="fraud").summary)
+    >>> figures = rs.evaluate(rows, label="fraud").summary
+    >>> write_report("report.html", model=None, histogram=histogram, evaluation=figures)
     >>> from pathlib import Path
     >>> "<svg" in Path("report.html").read_text("utf-8")
     True
