@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.metrics import pairwise_distances_argmin
@@ -5,7 +7,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from brute_force import distance_at_rank, knn_share, squared_distances
 from rarecut import RarecutError
-from rarecut.neighbors import Index, LeaveOut, calibrate, to_vectors
+from rarecut.neighbors import Index, LeaveOut, calibrate, calibration_rows, to_vectors
 from rarecut.neighbors.families import place_centres
 from rarecut.neighbors.fidelity import misses
 
@@ -87,7 +89,7 @@ def test_a_hashed_score_depends_on_no_row_order_batch_or_thread():
     )
 
 
-def test_a_long_reach_comes_close_to_exact_search_at_a_small_k():
+def test_a_long_probe_radius_comes_close_to_exact_search_at_a_small_k():
     (vectors, kinds), (queries, _) = clouds(14, 60_000), clouds(15, 1000)
     index = Index.build(vectors, kinds)
     exact = index.class_distances(queries, [5]).distances
@@ -113,7 +115,7 @@ def test_a_search_that_runs_out_of_rows_ends_at_the_farthest(rows, common):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_a_calibrated_reach_meets_the_fidelity_on_new_rows(family):
+def test_a_calibrated_probe_radius_meets_the_fidelity_on_new_rows(family):
     (vectors, kinds), (sample, rare), (queries, _) = clouds(9, 40_000), clouds(10, 20_000), clouds(11, 4000)
     index = Index.build(vectors, kinds, hash=family)
     probe_radius = calibrate(
@@ -121,6 +123,31 @@ def test_a_calibrated_reach_meets_the_fidelity_on_new_rows(family):
     ).probe_radius
     exact = KNeighborsClassifier(50).fit(vectors, kinds).predict_proba(queries)[:, 1]
     assert 0 < misses(index.shares(queries, [50], probe_radius)[:, 0], exact).mean() <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("family", "width", "k"), [("learned", 12, 50), ("pstable", 12, 50), ("hyperplane", 4, 50), ("learned", 8, 5)]
+)
+def test_rows_far_from_the_reference_meet_the_fidelity(family, width, k):
+    random = np.random.default_rng(0)
+    vectors, kinds = random.normal(size=(20_000, width)).astype(np.float32), (random.random(20_000) < 0.3) + 0
+    index, rows = Index.build(vectors, kinds, hash=family), calibration_rows(kinds, 0, k)
+    probe_radius = calibrate(
+        lambda radius: index.shares(vectors[rows], [k], radius, LeaveOut(kinds[rows]))[:, 0], kinds[rows] > 0, 0.95
+    ).probe_radius
+    exact, usual = KNeighborsClassifier(k).fit(vectors.astype(float), kinds), random.normal(size=(600, width))
+    for queries in (2 * usual, 4 * usual, 10 * usual, usual + 3, random.standard_t(1, usual.shape).clip(-99, 99)):
+        queries = queries.astype(np.float32)
+        scores = index.shares(queries, [k], probe_radius)[:, 0]
+        assert misses(scores, exact.predict_proba(queries.astype(float))[:, 1]).mean() <= 0.05
+
+
+def test_rows_like_the_reference_are_probed_no_further():
+    (vectors, kinds), (queries, _) = clouds(16, 20_000), clouds(17, 4000)
+    index = Index.build(vectors, kinds)
+    unwidened = replace(index, cells=index.cells._replace(extents=np.full_like(index.cells.extents, np.inf)))
+    now, before = (each.class_distances(queries, [30], probe_radius=0.3).distances for each in (index, unwidened))
+    assert 0 < (now != before).any(axis=(1, 2)).mean() < 0.02
 
 
 def test_a_few_outliers_do_not_widen_pstable_boxes():

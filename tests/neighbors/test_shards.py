@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from rarecut.batching import from_binary, to_binary
-from rarecut.neighbors import Index, LeaveOut
+from rarecut.neighbors import Index, LeaveOut, blocks
 from rarecut.neighbors.blocks import BlockPlan, pack_shards
 from rarecut.neighbors.index import Queries
 from rarecut.neighbors.partition import learn_cells
@@ -19,7 +19,7 @@ from rarecut.store.index_files import StoredIndex, write_block, write_cells
 ROWS = 60_000
 
 
-@pytest.fixture(scope="module", params=["learned", "pstable"])
+@pytest.fixture(scope="module", params=["learned", "pstable", "repeats"])
 def reference(request, tmp_path_factory):
     random, folder = np.random.default_rng(0), str(tmp_path_factory.mktemp("index"))
     vectors = np.round(random.lognormal(2, 0.9, (ROWS, 5))).astype(np.float32)
@@ -28,18 +28,24 @@ def reference(request, tmp_path_factory):
     kinds[random.random(ROWS) < 0.005] = 2
     held = LeaveOut(kinds, random.choice([0.3, 1, 2], ROWS), random.integers(0, 50, ROWS), random.random(ROWS), 0.02)
 
-    hot = request.param == "pstable"
+    hot, repeats = request.param == "pstable", request.param == "repeats"
+    family = "pstable" if hot else "learned"
+    if repeats:
+        vectors[: ROWS * 9 // 10] = vectors[-40:][random.zipf(1.5, ROWS * 9 // 10) % 40]
     sample = vectors[vectors[:, 1] > 25] if hot else vectors
-    plan = BlockPlan.of(learn_cells(sample, ROWS, request.param, 0), vectors, kinds, np.bincount(kinds))
-    cells, numbers = plan.place(vectors, kinds)
+    with pytest.MonkeyPatch.context() as patch:
+        if repeats:
+            patch.setattr(blocks, "PIECE_ROWS", 500)
+            patch.setattr(blocks, "PAGE_BYTES", 1 << 20)
+        plan = BlockPlan.of(learn_cells(sample, ROWS, family, 0), vectors, kinds, np.bincount(kinds), members=True)
+    cells, numbers = plan.place(vectors, kinds, np.arange(ROWS))
     columns = {"vector": to_binary(vectors), "kind": kinds, "cell": cells, "weight": held.weights}
     rows = pa.table(columns | {"group": held.groups, "time": held.times, "id": pa.nulls(ROWS, pa.string())})
     written = [
-        write_block(folder, plan, n, rows.filter(pa.array(numbers == n)), request.param, 0, True)
-        for n in np.unique(numbers)
+        write_block(folder, plan, n, rows.filter(pa.array(numbers == n)), family, 0, True) for n in np.unique(numbers)
     ]
     files = write_cells(folder, plan.cells) | {name: sha for each in written for name, sha in each.files.items()}
-    assert (plan.pieces.max() > 1) == hot, "cells learned from the tail put the bulk in one"
+    assert (plan.pieces.max() > 1) == (hot or repeats), "cells learned from the tail put the bulk in one"
     return StoredIndex(folder, files, tuple(each.block for each in written), 3), vectors, held
 
 

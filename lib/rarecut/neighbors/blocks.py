@@ -1,11 +1,11 @@
 """Blocks, the files of a stored index, and shards, the runs of blocks that a worker holds at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from rarecut.arrays import Bools, Ints, Vectors
+from rarecut.arrays import Bools, Floats, Ints, Vectors
 from rarecut.neighbors.centres import assign, tiled
 from rarecut.neighbors.index import vector_hashes
 from rarecut.neighbors.partition import NO_CELL, small_classes
@@ -13,17 +13,40 @@ from rarecut.neighbors.vectors import distinct
 from rarecut.record import Record
 
 BLOCK_BYTES = 256 << 10
-HOT = 4  # a cell this many times the usual size is split into pieces
+HOT_FACTOR = 4  # a cell this many times the usual size is split into pieces
+PIECE_ROWS = 200_000  # a cell of repeated vectors is split into pieces of about this many rows
+PAGE_BYTES = 400 << 20  # what a task may take to write one vector's rows; more of them are split into pages
+MEMBER_BYTES = 44  # a member in a worker, without the text of its id
+LAST_HASH = 2**32 - 1
 
 
 class Block(Record):
-    """One class's buckets in a run of cells. `size` is the bytes that they take in a worker."""
+    """One class's buckets in a run of cells.
+
+    `size` is the bytes that they take in a worker, and `member_size` what the rows behind them add. A piece of a cell
+    of repeated vectors holds only those whose routing hash is from `first_hash` to `last_hash`.
+    """
 
     number: int
     kind: int
     first_cell: int
     last_cell: int
     size: int
+    member_size: int = 0
+    first_hash: int = 0
+    last_hash: int = LAST_HASH
+
+    @property
+    def splits_cell(self) -> bool:
+        return (self.first_hash, self.last_hash) != (0, LAST_HASH)
+
+    def loaded_size(self, members: bool) -> int:
+        return self.size + self.member_size * members
+
+
+def routing_hashes(vectors: Vectors) -> np.ndarray:
+    """Equal for any two vectors at distance 0, also where their difference is too small to square in float32."""
+    return vector_hashes(np.where(np.abs(vectors) < 1e-9, np.float32(0), vectors))
 
 
 def point_bytes(width: int) -> int:
@@ -33,25 +56,49 @@ def point_bytes(width: int) -> int:
 
 @dataclass(frozen=True)
 class BlockPlan:
-    """Where reference rows go: `first_block` and `pieces` are (classes, cells). Each piece of a hot cell is a block."""
+    """Where reference rows go: `first_block` and `pieces` are (classes, cells). Each piece of a cell is a block.
+
+    A hot cell, of many vectors, is split evenly by hash. A cell of few vectors with many members is split by ranges of
+    hashes, so that a query finds its own vector's piece: `first_hashes` has their starts, by class and cell. Pieces
+    that start at the same hash are the pages of one vector. `repeats` says that some common cell is of that sort.
+    """
 
     cells: Vectors
     first_block: Ints
     pieces: Ints
     small: Bools
+    first_hashes: Mapping[tuple[int, int], Ints]
+    repeats: bool
 
     @classmethod
-    def of(cls, cells: Vectors, sample: Vectors, kinds: Ints, counts: Sequence[float]) -> "BlockPlan":
-        """Plan blocks of even size from a sample, given each class's number of rows."""
-        sizes = np.zeros((len(counts), len(cells)))
-        for kind in np.unique(kinds):
+    def of(
+        cls, cells: Vectors, sample: Vectors, kinds: Ints, counts: Sequence[float], members: bool = False
+    ) -> "BlockPlan":
+        """Plan blocks of even size from a sample, given each class's number of rows.
+
+        The rare classes always keep their members, and with `members` the common one does too.
+        """
+        sizes, rows = np.zeros((2, len(counts), len(cells)))
+        first_hashes, repeats, width = {}, False, cells.shape[1]
+        for kind in np.unique(kinds).tolist():
             points, position = distinct(sample[kinds == kind])
-            per_cell = np.bincount(assign(points, tiled(cells)), minlength=len(cells))
-            sizes[kind] = per_cell * (counts[kind] / len(position) * point_bytes(cells.shape[1]))
+            homes, stands_for = assign(points, tiled(cells)), counts[kind] / len(position)
+            rows_of_point = np.bincount(position) * stands_for
+            per_cell = np.bincount(homes, minlength=len(cells))
+            sizes[kind] = per_cell * (stands_for * point_bytes(width))
+            rows[kind] = np.bincount(homes, rows_of_point, len(cells))
+            for cell in np.flatnonzero(rows[kind] > np.maximum(PIECE_ROWS, 2 * per_cell * stands_for)).tolist():
+                repeats |= kind == 0
+                if kind or members:
+                    own, page_rows = homes == cell, PAGE_BYTES / (20 * width + 150) if members else np.inf
+                    first_hashes[kind, cell] = _hash_ranges(routing_hashes(points[own]), rows_of_point[own], page_rows)
         small = small_classes(counts)
-        sizes[small] = 0
+        sizes[small] = rows[small] = 0
         usual = max(sizes.sum() / len(cells), BLOCK_BYTES)
-        pieces = np.where(sizes > HOT * usual, np.ceil(sizes / (2 * usual)), 1).astype(np.int64)
+        pieces = np.where(sizes > HOT_FACTOR * usual, np.ceil(sizes / (2 * usual)), 1).astype(np.int64)
+        sizes = np.maximum(sizes, rows * (BLOCK_BYTES / PIECE_ROWS))
+        for place, own in first_hashes.items():
+            pieces[place], sizes[place] = len(own), np.inf
 
         first_block, number = np.zeros(sizes.shape, np.int64), -1
         for kind, cell in np.ndindex(sizes.shape):
@@ -61,25 +108,48 @@ class BlockPlan:
                 number, room = number + 1, max(BLOCK_BYTES, usual / 2)
             first_block[kind, cell] = number
             number, room = number + pieces[kind, cell] - 1, room - sizes[kind, cell]
-        return cls(cells, first_block, pieces, small)
+        return cls(cells, first_block, pieces, small, first_hashes, repeats)
 
-    def place(self, vectors: Vectors, kinds: Ints) -> tuple[Ints, Ints]:
-        """Each row's cell and block. Equal vectors of a class share both."""
+    def place(self, vectors: Vectors, kinds: Ints, page_draws: Ints | None = None) -> tuple[Ints, Ints]:
+        """Each row's cell and block. Equal vectors of a class share both, but for pages, which `page_draws` pick."""
         cells = np.where(self.small[kinds], NO_CELL, assign(vectors, tiled(self.cells)))
-        blocks, pieces = self.first_block[kinds, cells], self.pieces[kinds, cells]
-        hot = pieces > 1
+        first, pieces = self.first_block[kinds, cells], self.pieces[kinds, cells]
+        blocks, hot = first.copy(), pieces > 1
         blocks[hot] += vector_hashes(vectors[hot]) % pieces[hot]
+        for (kind, cell), first_hashes in self.first_hashes.items():
+            rows = np.flatnonzero((kinds == kind) & (cells == cell))
+            end = np.searchsorted(first_hashes, routing_hashes(vectors[rows]), side="right")
+            start = np.searchsorted(first_hashes, first_hashes[end - 1])
+            blocks[rows] = first[rows] + start + (0 if page_draws is None else page_draws[rows] % (end - start))
         return cells, blocks
 
+    def hash_range(self, kind: int, cell: int, piece: int) -> tuple[int, int]:
+        """The first and last routing hash that a piece may hold."""
+        if (first_hashes := self.first_hashes.get((kind, cell))) is None:
+            return 0, LAST_HASH
+        first = first_hashes[piece]
+        return int(first), int(first_hashes[first_hashes > first].min(initial=LAST_HASH + 1)) - 1
 
-def pack_shards(blocks: Sequence[Block], memory: int) -> list[tuple[Block, ...]]:
+
+def _hash_ranges(hashes: np.ndarray, rows: Floats, page_rows: float) -> Ints:
+    """Where the pieces of a cell start, given each vector's hash and rows."""
+    order = np.argsort(hashes, kind="stable")
+    hashes, rows = hashes[order].astype(np.int64), rows[order]
+    starts = hashes[1:][np.diff((rows.cumsum() - rows) // PIECE_ROWS) > 0]
+    pages = np.ceil(rows / page_rows).astype(np.int64)
+    paged = hashes[pages > 1]
+    starts = np.unique(np.concatenate([[0], starts, paged, paged + 1]))
+    return np.sort(np.append(starts, np.repeat(paged, pages[pages > 1] - 1)))
+
+
+def pack_shards(blocks: Sequence[Block], memory: int, members: bool = False) -> list[tuple[Block, ...]]:
     """Consecutive blocks of one class, up to `memory` bytes a shard; a larger block is a shard by itself."""
     shards: list[list[Block]] = []
     room = 0
     for block in blocks:
-        if block.size > room or block.kind != shards[-1][0].kind:
+        if (size := block.loaded_size(members)) > room or block.kind != shards[-1][0].kind:
             shards.append([])
             room = memory
         shards[-1].append(block)
-        room -= block.size
+        room -= size
     return [tuple(shard) for shard in shards]

@@ -1,4 +1,4 @@
-"""Routing: the nearest of a set of centres, and how far a query is from each one's region."""
+"""Routing: the nearest of a set of centres."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,6 @@ from rarecut.neighbors.lanes import (
     least,
     measure_tile,
     measure_two_tiles,
-    write_cell_keys,
 )
 
 MAX_CENTRES = POSITION_MASK + 1
@@ -54,12 +53,6 @@ def nearest_centre(tiles: Vectors, first: int, count: int, queries: Vectors, row
     return at + first_lane(lanes_within(distances, at, nearest))
 
 
-@step
-def cell_scale(scale: float) -> np.float32:
-    """No point of a cell is nearer than its boundary, so even an exact search may trust almost all of that."""
-    return np.float32(max(scale, 0.98))
-
-
 @kernel
 def _assign(tiles: Vectors, queries: Vectors, distances: Bits, out: Ints) -> None:
     for row in range(len(queries)):
@@ -71,15 +64,6 @@ def _measure(tiles: Vectors, queries: Vectors, out: Bits) -> None:
     for row in range(len(queries)):
         for tile in range(len(tiles)):
             measure_tile(tiles, tile, queries, row, queries.shape[1], out, (row * len(tiles) + tile) * LANES)
-
-
-@kernel
-def _floors(tiles: Vectors, slopes: Vectors, queries: Vectors, scales: Vectors, distances: Bits, out: Bits) -> None:
-    padded = len(tiles) * LANES
-    for row in range(len(queries)):
-        home = nearest_centre(tiles, 0, len(tiles), queries, row, distances)
-        for at in range(0, padded, LANES):
-            write_cell_keys(distances, at, home, slopes, home * padded, cell_scale(scales[row]), out, row * padded)
 
 
 def assign(vectors: Vectors, tiles: Vectors) -> Ints:
@@ -102,11 +86,5 @@ class Centres(NamedTuple):
         _measure(tiles, np.array(points), squares)
         gaps = np.sqrt(squares.view(np.float32))
         slopes = np.divide(np.float32(0.5), gaps, out=np.zeros_like(gaps), where=gaps > 0)
-        slopes[:, len(points) :] = 1  # an unused lane's floor stays infinite
+        slopes[:, len(points) :] = 1  # an unused lane's lower bound stays infinite
         return cls(tiles, slopes)
-
-    def floors(self, queries: Vectors, scales: Vectors) -> Bits:
-        """(m, centres): the least distance, as bits, at which the search places any point of each centre's region."""
-        keys = np.empty((len(queries), self.slopes.shape[1]), np.int32)
-        _floors(self.tiles, self.slopes, queries, scales, np.empty(MAX_CENTRES, np.int32), keys)
-        return keys[:, : len(self.slopes)] & ~POSITION_MASK

@@ -12,7 +12,7 @@ from rarecut.neighbors.index import EXACT
 
 PROBE_RADII = (0.45, 0.53, 0.59, 0.62, 0.65, 0.68, 0.72, 0.76, 0.8, 0.85, 0.9, 0.96, 1.0, 1.05, 1.2, 1.5, 2.0, EXACT)
 TOLERANCE = 0.02
-DOUBT = 0.01
+SIGNIFICANCE = 0.01
 RARE_ROWS = 2_000
 
 
@@ -64,6 +64,6 @@ def calibrate(scores_at: Callable[[float], Floats], rare: Bools, fidelity: float
     for probe_radius in PROBE_RADII[:-1]:
         scores = scores_at(probe_radius)
         sides = [misses(scores[rows], exact[rows]) for rows in (~rare, rare)]
-        if all(not off.any() or bdtr(off.sum(), len(off), 1 - fidelity) <= DOUBT for off in sides):
+        if all(not off.any() or bdtr(off.sum(), len(off), 1 - fidelity) <= SIGNIFICANCE for off in sides):
             return Calibration(probe_radius, *(1 - float(off.sum()) / max(len(off), 1) for off in sides))
     return Calibration()

@@ -48,8 +48,8 @@ class Hits(NamedTuple):
 
 
 @step
-def radius_of(hits: Hits, start: int, end: int, need: int, enough: int) -> int:
-    """A hit's distance that takes in a weight from `need` to `enough`, or else the least that takes in `need`."""
+def radius_of(hits: Hits, start: int, end: int, required: int, enough: int) -> int:
+    """A hit's distance that takes in a weight from `required` to `enough`, or else the least that takes in more."""
     distances, weights = hits.distances, hits.weights
     low, high = np.int32(ANYWHERE), np.int32(0)
     for at in range(uint64(start), uint64(end)):
@@ -62,7 +62,7 @@ def radius_of(hits: Hits, start: int, end: int, need: int, enough: int) -> int:
             inside += weight if distance <= middle else 0
             below = max(below, distance if distance <= middle else low)
             above = min(above, high if distance <= middle else distance)
-        if inside < need:
+        if inside < required:
             low = above
         elif inside <= enough:
             return int(below)
@@ -84,8 +84,8 @@ def _shares(hits: Hits, units: Ints, out: Floats) -> None:
     for row in range(len(out)):
         start, end = hits.offsets[row], hits.offsets[row + 1]
         for column in range(len(units) if end > start else 0):
-            need = units[column]
-            radius = np.int32(radius_of(hits, start, end, need, need))
+            required = units[column]
+            radius = np.int32(radius_of(hits, start, end, required, required))
             nearer = rare_nearer = tied = rare_tied = 0
             for at in range(uint64(start), uint64(end)):
                 distance, weight = hits.distances[at], hits.weights[at]
@@ -94,9 +94,9 @@ def _shares(hits: Hits, units: Ints, out: Floats) -> None:
                 rare_nearer += rare if distance < radius else 0
                 tied += weight if distance == radius else 0
                 rare_tied += rare if distance == radius else 0
-            places = min(need - nearer, tied)
+            places = min(required - nearer, tied)
             # One division, so that equal scores are equal to the bit.
             if places == tied or rare_tied in (0, tied):
-                out[row, column] = (rare_nearer + min(rare_tied, places)) / need
+                out[row, column] = (rare_nearer + min(rare_tied, places)) / required
             else:
-                out[row, column] = (float(rare_nearer) * tied + float(places) * rare_tied) / (float(need) * tied)
+                out[row, column] = (float(rare_nearer) * tied + float(places) * rare_tied) / (float(required) * tied)

@@ -9,18 +9,19 @@ import numpy as np
 import pyarrow as pa
 
 from rarecut.arrays import Floats, Ints, Vectors
-from rarecut.neighbors.centres import MAX_CENTRES, Bits, Centres, assign, tiled
+from rarecut.neighbors.cells import EXACT as EXACT
+from rarecut.neighbors.cells import Cells, PartExtent, cell_extents, part_extents
+from rarecut.neighbors.centres import MAX_CENTRES, Bits, assign, tiled
 from rarecut.neighbors.hits import ANYWHERE, Hits
 from rarecut.neighbors.layout import Layout, lay_out
 from rarecut.neighbors.leave_out import NO_EXCLUSIONS, NO_MEMBERS, Exclusions, LeaveOut, Members, groups_and_times
 from rarecut.neighbors.partition import NO_CELL, hash_rows, learn_cells, small_classes
+from rarecut.neighbors.probing import Scratch, home_buckets
 from rarecut.neighbors.search import Request, gather
 from rarecut.neighbors.threads import in_threads
 from rarecut.neighbors.vectors import UNIT, to_units
-from rarecut.neighbors.walk import Scratch, home_buckets
 
-EXACT = 3.0  # a floor is at most √8 times a true distance, so from this probe radius on it moves no point
-RARE_RADIUS_FACTOR = 1.25  # rare points are few, and each one missed is a wrong score
+RARE_PROBE_FACTOR = 1.25  # rare points are few, and each one missed is a wrong score
 HITS_PER_CALL = 1 << 17
 SAMPLE_FOR_CELLS = 300_000
 
@@ -37,8 +38,8 @@ class ClassDistances(NamedTuple):
 
 
 def bound_scales(probe_radius: float | Floats, rows: int) -> Vectors:
-    """(2, rows): what squared floors are multiplied by, for the common class and for the rare ones."""
-    radii = np.broadcast_to(probe_radius, rows) * np.array([[1], [RARE_RADIUS_FACTOR]])
+    """(2, rows): what squared lower bounds are multiplied by, for the common class and for the rare ones."""
+    radii = np.broadcast_to(probe_radius, rows) * np.array([[1], [RARE_PROBE_FACTOR]])
     return (1 / np.square(np.minimum(radii, EXACT))).astype(np.float32)
 
 
@@ -54,14 +55,14 @@ def distances_by_rank(hits: Hits, ranks: Sequence[int]) -> Floats:
 
 
 def nearest_rare_radius(rare: Sequence[Floats]) -> Bits:
-    """For SNN the crowd is the nearest rare class, at its last rank. Takes `distances_by_rank` of each."""
+    """SNN's rare radius: the distance of the nearest rare class at its last rank, from `distances_by_rank` of each."""
     nearest = np.min([own[:, :-1].max(axis=1) for own in rare], axis=0)
     return np.minimum(np.square(nearest).astype(np.float32).view(np.int32), ANYWHERE)
 
 
 @dataclass(frozen=True)
 class Queries:
-    """Vectors (m, d), with the floor scales (2, m) and the exclusions that each is searched under."""
+    """Vectors (m, d), with the bound scales (2, m) and the exclusions that each is searched under."""
 
     vectors: Vectors
     scales: Vectors
@@ -85,7 +86,7 @@ class Queries:
 class Index:
     """Reference rows of several classes. Class 0 is the common one; `probe_radius` says how far a search probes."""
 
-    cells: Centres
+    cells: Cells
     layout: Layout
     members: Members = NO_MEMBERS
 
@@ -117,10 +118,21 @@ class Index:
         return index.with_members(slots[points], units, *groups_and_times(groups, times, len(vectors)))
 
     @classmethod
-    def of(cls, cells: Vectors, buckets: Iterable[pa.Table], classes: int) -> tuple["Index", Ints]:
-        """The index of some tables of buckets, and the slot of each of their points."""
-        layout, slots = lay_out(buckets, classes, *cells.shape)
-        return cls(Centres.of(cells), layout), slots
+    def of(
+        cls, centres: Vectors, buckets: Iterable[pa.Table], classes: int, extents: Vectors | None = None
+    ) -> tuple["Index", Ints]:
+        """The index of some tables of buckets, and the slot of each of their points.
+
+        The cells' `extents` belong to the whole index, so they can be left to be measured only if it is all here.
+        """
+        parts: list[PartExtent] = []
+
+        def measured(table: pa.Table) -> pa.Table:
+            parts.extend(part_extents(table, centres))
+            return table
+
+        layout, slots = lay_out(map(measured, buckets) if extents is None else buckets, classes, *centres.shape)
+        return cls(Cells.of(centres, cell_extents(parts, len(centres)) if extents is None else extents), layout), slots
 
     def with_members(self, slots: Ints, units: Ints, groups: Ints, times: Floats) -> "Index":
         return replace(self, members=Members.of(slots, len(self.layout.weights), units, groups, times))
@@ -164,10 +176,11 @@ class Index:
         """(m, classes, len(ranks) + 1), as `distances_by_rank` gives them for each class."""
 
         def answer(some: Queries) -> Floats:
-            reduce, need = partial(distances_by_rank, ranks=ranks), max(ranks) * UNIT
-            rare = [np.concatenate(self.search(some, [kind], need, reduce)) for kind in range(1, self.classes)]
+            reduce, required = partial(distances_by_rank, ranks=ranks), max(ranks) * UNIT
+            rare = [np.concatenate(self.search(some, [kind], required, reduce)) for kind in range(1, self.classes)]
             return np.stack(
-                [np.concatenate(self.search(some, [0], need, reduce, crowded=nearest_rare_radius(rare))), *rare], 1
+                [np.concatenate(self.search(some, [0], required, reduce, rare_radii=nearest_rare_radius(rare))), *rare],
+                1,
             )
 
         return self._by_bucket(queries, answer, (self.classes, len(ranks) + 1), n_jobs)
@@ -176,18 +189,18 @@ class Index:
         self,
         queries: Queries,
         kinds: Sequence[int],
-        need: int,
+        required: int,
         reduce: Callable[[Hits], object],
         *,
         bounds: Bits | int = ANYWHERE,
-        crowded: Bits | int = ANYWHERE,
+        rare_radii: Bits | int = ANYWHERE,
         counting: bool = False,
     ) -> list:
         """`reduce` of the hits of each successive run of queries. The hits' memory is used again after each call."""
         rows = len(queries.vectors)
-        bounds, crowded = np.full(rows, bounds, np.int32), np.full(rows, crowded, np.int32)
+        bounds, rare_radii = np.full(rows, bounds, np.int32), np.full(rows, rare_radii, np.int32)
         request = Request(
-            queries.vectors, queries.scales, bounds, crowded, np.array(kinds, np.int64), int(need), counting
+            queries.vectors, queries.scales, bounds, rare_radii, np.array(kinds, np.int64), int(required), counting
         )
         size = HITS_PER_CALL + len(self.layout.weights)  # only the pages that get written take memory
         hits = Hits(

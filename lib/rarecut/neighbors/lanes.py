@@ -15,9 +15,9 @@ intrinsic: Any = extending.intrinsic  # its stubs do not know that callers leave
 
 LANES = 32
 INFINITE = 0x7F800000
-POSITION_BITS = 11  # a probe key is a floor with its last bits replaced by the centre's position
+POSITION_BITS = 11  # a probe key is a lower bound with its last bits replaced by the centre's position
 POSITION_MASK = (1 << POSITION_BITS) - 1
-ROUNDING_ALLOWANCE = 1 - 1e-4  # keeps a floor a true lower bound in float32
+ROUNDING_ALLOWANCE = 1 - 1e-4  # keeps a certain lower bound true in float32
 
 INT, LONG, FLOAT = ir.IntType(32), ir.IntType(64), ir.FloatType()
 INTS, FLOATS = ir.VectorType(INT, LANES), ir.VectorType(FLOAT, LANES)
@@ -62,11 +62,11 @@ class Emitter:
         excess = self.multiply_add(self.load(distances, at, FLOATS), _all(ROUNDING_ALLOWANCE), nearest)
         return b.fmul(self.greater(excess, _all(0)), self.load(slopes, b.add(row, at), FLOATS))
 
-    def store_keys(self, floors: Any, keys: Any, to: Any, at: Any) -> None:
+    def store_keys(self, lower_bounds: Any, keys: Any, to: Any, at: Any) -> None:
         b = self.builder
         positions = b.add(INTS(list(range(LANES))), self.repeat(b.trunc(at, INT)))
         self.store(
-            b.or_(b.and_(b.bitcast(floors, INTS), INTS([~POSITION_MASK] * LANES)), positions), keys, b.add(to, at)
+            b.or_(b.and_(b.bitcast(lower_bounds, INTS), INTS([~POSITION_MASK] * LANES)), positions), keys, b.add(to, at)
         )
 
 
@@ -135,7 +135,7 @@ def first_lane(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def times(_: Any, bits: Any, factor: Any) -> Any:
+def multiply_bits(_: Any, bits: Any, factor: Any) -> Any:
     """A squared distance, as bits, times a float32."""
 
     def body(b: Any, emit: Emitter, bits: Any, factor: Any) -> Any:
@@ -162,7 +162,7 @@ def least(_: Any, values: Any, at: Any, tile_count: Any) -> Any:
 def write_cell_keys(
     _: Any, distances: Any, at: Any, home: Any, slopes: Any, row: Any, scale: Any, keys: Any, to: Any
 ) -> Any:
-    """Write the probe keys of the cells `at:at + LANES` at `keys[to + at:]`. A floor is `scale * boundary²`."""
+    """Write the probe keys of the cells `at:at + LANES` at `keys[to + at:]`. A lower bound is `scale * boundary²`."""
 
     def body(b: Any, emit: Emitter, distances: Any, at: Any, home: Any, slopes: Any, row: Any, *rest: Any) -> None:
         scale, keys, to = rest
@@ -177,25 +177,25 @@ def write_bucket_keys(
     _: Any, distances: Any, at: Any, home: Any, routing: Any, rows: Any, given: Any, scales: Any, keys: Any, to: Any
 ) -> Any:
     """The same for buckets. `rows` says where `routing` holds the spreads, the radii and the home bucket's slopes.
-    `given` is the cell's floor and the crowd's distance, and `scales` is (cell, bucket).
+    `given` is the cell's lower bound and the rare radius, and `scales` is (cell, bucket).
 
     Let B be the squared boundaries of cell and bucket added up, and E the squared distance to the centre less the
-    bucket's spread. The likely floor is `scale * min(4B, B/3 + E/6)` or the cell's, halved beyond the crowd. Two floors
-    are certain: B/2, and the distance to the ball that holds the bucket. The greatest of the three counts.
+    bucket's spread. The estimate is `scale * min(4B, B/3 + E/6)` or the cell's, halved beyond the rare radius. Two
+    lower bounds are certain: B/2, and the distance to the ball that holds the bucket. The greatest of the three counts.
     """
 
     def body(b: Any, emit: Emitter, distances: Any, at: Any, home: Any, routing: Any, rows: Any, *rest: Any) -> None:
         given, scales, keys, to = rest
         spreads, radii, slopes = cgutils.unpack_tuple(b, rows)
-        cell_floor, crowded = (b.bitcast(b.trunc(bits, INT), FLOAT) for bits in cgutils.unpack_tuple(b, given))
+        cell_bound, rare_radius = (b.bitcast(b.trunc(bits, INT), FLOAT) for bits in cgutils.unpack_tuple(b, given))
         cell_scale, scale = cgutils.unpack_tuple(b, scales)
         to_centre, boundary = emit.load(distances, at, FLOATS), emit.boundary(distances, at, home, routing, slopes)
-        both = emit.multiply_add(boundary, boundary, emit.repeat(b.fdiv(cell_floor, cell_scale)))
+        both = emit.multiply_add(boundary, boundary, emit.repeat(b.fdiv(cell_bound, cell_scale)))
 
         beyond = emit.greater(b.fsub(to_centre, emit.load(routing, b.add(spreads, at), FLOATS)), _all(0))
-        likely = emit.lesser(emit.multiply_add(beyond, _all(1 / 6), b.fmul(both, _all(1 / 3))), b.fmul(both, _all(4)))
-        likely = emit.greater(b.fmul(likely, emit.repeat(scale)), emit.repeat(cell_floor))
-        likely = emit.lesser(likely, emit.greater(b.fmul(likely, _all(0.5)), emit.repeat(crowded)))
+        estimate = emit.lesser(emit.multiply_add(beyond, _all(1 / 6), b.fmul(both, _all(1 / 3))), b.fmul(both, _all(4)))
+        estimate = emit.greater(b.fmul(estimate, emit.repeat(scale)), emit.repeat(cell_bound))
+        estimate = emit.lesser(estimate, emit.greater(b.fmul(estimate, _all(0.5)), emit.repeat(rare_radius)))
 
         radius, root = (
             emit.load(routing, b.add(radii, at), FLOATS),
@@ -203,6 +203,6 @@ def write_bucket_keys(
         )
         outside = emit.greater(emit.multiply_add(root, _all(ROUNDING_ALLOWANCE), b.fneg(radius)), _all(0))
         certain = emit.greater(b.fmul(outside, outside), b.fmul(both, _all(0.49)))
-        emit.store_keys(emit.greater(likely, certain), keys, to, at)
+        emit.store_keys(emit.greater(estimate, certain), keys, to, at)
 
     return _generated(types.none, (distances, at, home, routing, rows, given, scales, keys, to), body)

@@ -101,3 +101,10 @@ def excluded_units(members: Members, slot: int, group: int, earliest: float, lat
         totals = members.group_weights
         units += totals[last] - totals[first] - (totals[end] - totals[start])
     return units
+
+
+@step
+def holds_unmarked_row(members: Members, slot: int) -> bool:
+    """Has the slot a row with neither a group nor a time?"""
+    start, end = _between(members.groups, members.first[slot], members.first[slot + 1], 0, 0)
+    return end > start and members.group_times[end - 1] == np.inf

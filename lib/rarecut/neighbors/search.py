@@ -1,8 +1,9 @@
 """The search kernel.
 
-It places a point at the greater of its distance and its bucket's floor, which depends only on the query and the
-model, and finds the nearest points under that rule exactly. So no order of work, early exit or split into shards can
-change a score, and a search that finds too few points widens by itself.
+Each bucket has an estimated lower bound on its distance, which depends only on the query and the model. The kernel
+places a point at the greater of its distance and that lower bound, and finds the nearest points under that rule
+exactly. So no order of work, early exit or split into shards can change a score, and a search that finds too few points
+widens by itself. A plain `bound` is an upper one: the distance beyond which no point is wanted.
 """
 
 from typing import NamedTuple
@@ -12,8 +13,9 @@ from numba import uint64
 
 from rarecut.arrays import Ints, Vectors
 from rarecut.compiled import kernel, step
-from rarecut.neighbors.centres import Bits, Centres, nearest_centre
-from rarecut.neighbors.hits import Hits, radius_of
+from rarecut.neighbors.cells import Cells, scale_for_distance
+from rarecut.neighbors.centres import Bits, nearest_centre
+from rarecut.neighbors.hits import ANYWHERE, Hits, radius_of
 from rarecut.neighbors.lanes import (
     INFINITE,
     LANES,
@@ -22,44 +24,43 @@ from rarecut.neighbors.lanes import (
     measure_tile,
 )
 from rarecut.neighbors.layout import Layout
-from rarecut.neighbors.leave_out import Exclusions, Members, excluded_units
-from rarecut.neighbors.vectors import UNIT
-from rarecut.neighbors.walk import (
-    COMMON_WALK,
-    CROWD,
-    RARE_WALK,
-    WALK_SIZE,
+from rarecut.neighbors.leave_out import Exclusions, Members, excluded_units, holds_unmarked_row
+from rarecut.neighbors.probing import (
+    COMMON_SEQUENCE,
+    RARE_RADIUS_WEIGHT,
+    RARE_SEQUENCE,
+    SEQUENCE_SIZE,
     Scratch,
     next_bucket,
     rounded_up,
-    start_walk,
+    start_probing,
 )
+from rarecut.neighbors.vectors import UNIT
 
-EXACT_SCALE = 1 / 8  # a likely floor is at most 8 times a squared distance, so from this scale down it moves no point
+EXACT_SCALE = 1 / 8  # an estimate is at most 8 times a squared distance, so from this scale down it moves no point
 
 
 class Request(NamedTuple):
-    """Gather at least the nearest `need` weight among the classes `kinds`, as far as each query's bound.
+    """Gather at least the nearest `required_weight` among the classes `kinds`, as far as each query's bound.
 
-    `scales` (2, m) multiply the floors of the common class and of the rare ones. When `counting`, only what a kNN
+    `scales` (2, m) multiply the lower bounds of the common class and of the rare ones. When `counting`, only what a kNN
     score depends on is kept: nothing beyond the farthest rare point that may still have a place.
-    Counting also finds `crowded`, the distance that takes in a CROWD; other searches of the common class are
-    told it, or ANYWHERE.
+    Counting also finds each rare radius; other searches of the common class are given `rare_radii`, or ANYWHERE.
     """
 
     queries: Vectors
     scales: Vectors
     bounds: Bits
-    crowded: Bits
+    rare_radii: Bits
     kinds: Ints
-    need: int
+    required_weight: int
     counting: bool
 
 
 @step
-def _haste(need: int, scale: float) -> float:
-    """How fast later buckets lose their turn. It fades past radius 1, or a longer one would find nothing new."""
-    return UNIT / (need + 3 * UNIT) * min(scale, 1.0) ** 2 if scale > EXACT_SCALE else 0.0
+def _rank_penalty(required: int, scale: float) -> float:
+    """How much each later rank raises a lower bound. It fades past probe radius 1, so that a longer one finds more."""
+    return UNIT / (required + 3 * UNIT) * min(scale, 1.0) ** 2 if scale > EXACT_SCALE else 0.0
 
 
 @step
@@ -90,7 +91,7 @@ def _keep_within(hits: Hits, start: int, end: int, bound: int, only_rare: bool) 
 
 @kernel
 def gather(
-    cells: Centres,
+    cells: Cells,
     layout: Layout,
     members: Members,
     request: Request,
@@ -104,56 +105,68 @@ def gather(
 
     `hits` must have space for `room` hits and then every slot.
     """
-    queries, need, distances = request.queries, request.need, scratch.distances
-    enough = need + (need >> 3)
+    queries, required, distances = request.queries, request.required_weight, scratch.distances
+    enough = required + (required >> 3)
     end = hits.offsets[0] = 0
     for row in range(first_row, len(queries)):
         start = common_end = end  # no hit before common_end is rare
-        total, tighten_at, bound, crowded = 0, need, np.int64(request.bounds[row]), rounded_up(request.crowded[row])
+        total, tighten_at, bound, rare_radius = (
+            0,
+            required,
+            np.int64(request.bounds[row]),
+            rounded_up(request.rare_radii[row]),
+        )
         home = nearest_centre(cells.tiles, 0, len(cells.tiles), queries, row, scratch.cell_distances)
 
         # Counting takes just enough common points for a first bound, then the rare ones inside it, then resumes.
         for turn in range(len(request.kinds) + request.counting):
             resuming = turn == len(request.kinds)
             kind = request.kinds[0 if resuming else turn]
-            side = RARE_WALK if kind else COMMON_WALK
-            walk, scale = side * WALK_SIZE, request.scales[side, row]
-            haste = _haste(need, scale)
+            side = RARE_SEQUENCE if kind else COMMON_SEQUENCE
+            base = side * SEQUENCE_SIZE
+            scale = scale_for_distance(request.scales[side, row], scratch.cell_distances[home], cells.extents[home])
+            rank_penalty = _rank_penalty(required, scale)
             if resuming:
                 bound, rare_weight = _rare_within(hits, common_end, end, bound)
-                restart = rare_weight >= CROWD
+                restart = rare_weight >= RARE_RADIUS_WEIGHT
                 end, total = _keep_within(hits, start, end, bound, restart)
                 if restart:
-                    crowded = rounded_up(radius_of(hits, start, end, CROWD, CROWD))
+                    rare_radius = rounded_up(radius_of(hits, start, end, RARE_RADIUS_WEIGHT, RARE_RADIUS_WEIGHT))
                 tighten_at = max(enough, total + 1)
-            if not resuming or crowded < INFINITE:
-                start_walk(cells, layout, home, kind, scale, scratch, walk)
+            if not resuming or rare_radius < INFINITE:
+                start_probing(cells, layout, home, kind, scale, scratch, base)
 
             while bound >= 0:
-                bucket, floor = next_bucket(layout, queries, row, kind, scale, haste, bound, crowded, scratch, walk)
+                bucket, lower_bound = next_bucket(
+                    layout, queries, row, kind, scale, rank_penalty, bound, rare_radius, scratch, base
+                )
                 if bucket < 0:
                     break
                 before = end
-                for tile in range(layout.first_tile[bucket], layout.first_tile[bucket + 1] if floor <= bound else 0):
+                for tile in range(
+                    layout.first_tile[bucket], layout.first_tile[bucket + 1] if lower_bound <= bound else 0
+                ):
                     measure_tile(layout.points, tile, queries, row, queries.shape[1], distances, 0)
                     near = lanes_within(distances, 0, bound)
                     while near:
                         lane = first_lane(near)
                         near &= near - 1
                         weight = layout.weights[uint64(tile * LANES + lane)]
-                        hits.distances[uint64(end)] = max(distances[uint64(lane)], floor)
+                        hits.distances[uint64(end)] = max(distances[uint64(lane)], lower_bound)
                         hits.weights[uint64(end)] = weight
                         hits.tags[uint64(end)] = tile * LANES + lane - layout.first_rare_slot
                         total += weight
                         end += 1
                 if len(exclusions.kinds):
-                    end, removed = _leave_out(hits, before, end, layout.first_rare_slot, kind, members, exclusions, row)
+                    end, removed = _leave_out(
+                        hits, before, end, required, layout.first_rare_slot, kind, members, exclusions, row
+                    )
                     total -= removed
 
                 if total >= tighten_at:
-                    bound = radius_of(hits, start, end, need, enough)
+                    bound = radius_of(hits, start, end, required, enough)
                     if request.counting and turn == 0:
-                        common_end, tighten_at = end, total + (need >> 2)
+                        common_end, tighten_at = end, total + (required >> 2)
                         break
                     if resuming:
                         bound = _rare_within(hits, start, end, bound)[0]
@@ -171,6 +184,7 @@ def _leave_out(
     hits: Hits,
     start: int,
     end: int,
+    required: int,
     first_rare_slot: int,
     kind: int,
     members: Members,
@@ -180,12 +194,28 @@ def _leave_out(
     """Take what a query leaves out off the new hits. Returns their new end and the weight taken."""
     group, earliest, latest = exclusions.groups[row], exclusions.earliest[row], exclusions.latest[row]
     own = exclusions.own_units[row] if kind == exclusions.kinds[row] else 0
+
+    # Looking among a point's many members is slow, and pointless beyond one that keeps all the required weight.
+    heavy, limit = -1, ANYWHERE
+    for at in range(start, end if len(members.times) else start):
+        if hits.weights[at] >= 2 * required + own and hits.distances[at] < limit:
+            heavy, limit = at, hits.distances[at]
+    heavy_units = 0
+    if heavy >= 0:
+        heavy_units = excluded_units(members, hits.tags[heavy] + first_rare_slot, group, earliest, latest)
+        limit = limit if hits.weights[heavy] - heavy_units - own >= required else ANYWHERE
+
     kept, removed = start, 0
     for at in range(start, end):
         distance, weight, tag = hits.distances[at], hits.weights[at], hits.tags[at]
         units = own if distance == 0 else 0
-        if len(members.times):
-            units += excluded_units(members, tag + first_rare_slot, group, earliest, latest)
+        if distance > limit:
+            units = weight
+        elif len(members.times):
+            slot = tag + first_rare_slot
+            if units and not holds_unmarked_row(members, slot):  # the row itself is in another page of this vector
+                units = 0
+            units += heavy_units if at == heavy else excluded_units(members, slot, group, earliest, latest)
         units = min(units, weight)
         hits.distances[kept], hits.weights[kept], hits.tags[kept] = distance, weight - units, tag
         kept += units < weight

@@ -7,22 +7,24 @@ return, for kNN, only their weight before and at each of those; for SNN, their f
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from rarecut.arrays import Ints
-from rarecut.neighbors.blocks import Block
-from rarecut.neighbors.centres import Bits, Centres, assign
+from rarecut.arrays import Ints, Vectors
+from rarecut.neighbors.blocks import Block, routing_hashes
+from rarecut.neighbors.cells import Cells
+from rarecut.neighbors.centres import Bits, assign
 from rarecut.neighbors.hits import ANYWHERE, Hits
 from rarecut.neighbors.index import Index, Queries
 from rarecut.neighbors.layout import starts
 from rarecut.neighbors.leave_out import NO_EXCLUSIONS, Exclusions
 from rarecut.neighbors.partition import NO_CELL
-from rarecut.neighbors.walk import CROWD, DOUBLING
+from rarecut.neighbors.probing import DOUBLING, RARE_RADIUS_WEIGHT
 
 HIT = np.dtype([("distances", np.int32), ("tags", np.int32), ("weights", np.int64)])
 EXCLUSION = [(name, values.dtype) for name, values in NO_EXCLUSIONS._asdict().items()]
-FLOORS_AT_ONCE = 1 << 20
+BOUNDS_AT_ONCE = 1 << 20
 
 
 def query_type(width: int, leaves_out: bool) -> np.dtype:
@@ -59,7 +61,7 @@ def unpack_hits(records: np.ndarray, offsets: Ints) -> Hits:
 class ShardMap:
     """Which class and cells each shard holds."""
 
-    cells: Centres
+    cells: Cells
     shards: Sequence[Sequence[Block]]
 
     def kind(self, shard: int) -> int:
@@ -71,25 +73,39 @@ class ShardMap:
     def homes(self, queries: Queries, kind: int) -> tuple[Ints, Ints]:
         """Each query's cell, and the shard of one class that holds it or lies next to it."""
         cells, shards = assign(queries.vectors, self.cells.tiles), self._of_kinds([kind])
-        last_cells = [self.shards[shard][-1].last_cell for shard in shards[:-1]]
-        return cells, shards[np.searchsorted(last_cells, cells)]
+        ends = [self.shards[shard][-1].last_cell << 32 | self.shards[shard][-1].last_hash for shard in shards[:-1]]
+        return cells, shards[np.searchsorted(ends, cells << 32 | self._hashes(queries.vectors))]
 
     def probed(self, queries: Queries, kinds: Sequence[int], bounds: Bits) -> np.ndarray:
         """(m, shards): may the shard hold a point of these classes within the query's bound?"""
         probed = np.zeros((len(bounds), len(self.shards)), bool)
-        scales, size = queries.scales[int(kinds[0] > 0)], FLOORS_AT_ONCE // len(self.cells.slopes)
+        scales, size = queries.scales[int(kinds[0] > 0)], BOUNDS_AT_ONCE // len(self.cells.slopes)
         for start in range(0, len(bounds), size):
             rows = slice(start, start + size)
-            near = self.cells.floors(queries.vectors[rows], scales[rows]) <= bounds[rows, None]
+            near = self.cells.lower_bounds(queries.vectors[rows], scales[rows]) <= bounds[rows, None]
+            # Where the bound is 0, even when doubled, only the query's own vector counts: its hash says which piece.
+            hashes, any_piece = self._hashes(queries.vectors[rows]), bounds[rows] > DOUBLING
             for shard in self._of_kinds(kinds):
-                first, last = self.shards[shard][0].first_cell, self.shards[shard][-1].last_cell
-                probed[rows, shard] = first == NO_CELL or near[:, first : last + 1].any(axis=1)
+                first, last = self.shards[shard][0], self.shards[shard][-1]
+                held = near[:, first.first_cell : last.last_cell + 1]
+                if first.splits_cell or last.splits_cell:
+                    held = held.copy()
+                    held[:, 0] &= any_piece | (hashes >= first.first_hash)
+                    held[:, -1] &= any_piece | (hashes <= last.last_hash)
+                probed[rows, shard] = first.first_cell == NO_CELL or held.any(axis=1)
         return probed
 
+    @cached_property
+    def _splits_cells(self) -> bool:
+        return any(blocks[0].splits_cell or blocks[-1].splits_cell for blocks in self.shards)
 
-def bounds_in(shard: Index, queries: Queries, kind: int, need: int) -> Bits:
-    """A distance within which the whole index holds `need` weight, as this shard alone shows."""
-    return np.concatenate(shard.search(queries, [kind], need, lambda hits: enclosing(hits, need)))
+    def _hashes(self, vectors: Vectors) -> np.ndarray:
+        return routing_hashes(vectors) if self._splits_cells else np.zeros(len(vectors), np.uint32)
+
+
+def bounds_in(shard: Index, queries: Queries, kind: int, required: int) -> Bits:
+    """A distance within which the whole index holds the `required` weight, as this shard alone shows."""
+    return np.concatenate(shard.search(queries, [kind], required, lambda hits: enclosing(hits, required)))
 
 
 def enclosing(hits: Hits, weight: int) -> Bits:
@@ -97,20 +113,22 @@ def enclosing(hits: Hits, weight: int) -> Bits:
 
 
 def nearest_in(
-    shard: Index, queries: Queries, kind: int, need: int, bounds: Bits, crowded: Bits | int = ANYWHERE
+    shard: Index, queries: Queries, kind: int, required: int, bounds: Bits, rare_radii: Bits | int = ANYWHERE
 ) -> Hits:
     """The shard's nearest points within the bounds, each tagged with its kind less one."""
     hits = _joined(
-        shard.search(queries, [kind], need, lambda hits: nearest(hits, need), bounds=bounds, crowded=crowded)
+        shard.search(
+            queries, [kind], required, lambda hits: nearest(hits, required), bounds=bounds, rare_radii=rare_radii
+        )
     )
     return hits._replace(tags=np.full_like(hits.tags, kind - 1))
 
 
-def nearest(hits: Hits, need: int) -> Hits:
-    return hits.where(hits.distances <= hits.radii(np.array([need]))[hits.rows(), 0])
+def nearest(hits: Hits, required: int) -> Hits:
+    return hits.where(hits.distances <= hits.radii(np.array([required]))[hits.rows(), 0])
 
 
-def counts_in(shard: Index, queries: Queries, need: int, rare: Hits) -> Hits:
+def counts_in(shard: Index, queries: Queries, required: int, rare: Hits) -> Hits:
     """The common weight at each rare hit, and between it and the one before, as one hit apiece."""
     edges = np.unique(rare.rows() << 32 | rare.distances)
     weights, done = np.zeros(2 * len(edges), np.int64), 0
@@ -122,21 +140,21 @@ def counts_in(shard: Index, queries: Queries, need: int, rare: Hits) -> Hits:
         np.add.at(weights, 2 * following + (edges[following] == places), hits.weights)
         done += len(hits.offsets) - 1
 
-    bounds, crowded = counting_limits(rare)
-    shard.search(queries, [0], need, count, bounds=bounds, crowded=crowded)
+    bounds, rare_radii = counting_limits(rare)
+    shard.search(queries, [0], required, count, bounds=bounds, rare_radii=rare_radii)
     distances = np.add.outer(edges & 0xFFFFFFFF, [-1, 0]).astype(np.int32).ravel()
     offsets = 2 * np.searchsorted(edges >> 32, np.arange(len(rare.offsets)))
     return Hits(offsets, distances, weights, np.full_like(distances, -1)).where(weights > 0)
 
 
 def counting_limits(rare: Hits) -> tuple[Bits, Bits]:
-    """The farthest rare hit of each query, all of which have one, and the distance of its crowd."""
-    return np.maximum.reduceat(rare.distances, rare.offsets[:-1]), enclosing(rare, CROWD)
+    """The farthest rare hit of each query, all of which have one, and its rare radius."""
+    return np.maximum.reduceat(rare.distances, rare.offsets[:-1]), enclosing(rare, RARE_RADIUS_WEIGHT)
 
 
-def highest_lower_bounds(bounds: Bits, crowded: Bits) -> Bits:
-    """The greatest floor of a common cell that a search with these limits may visit."""
-    return np.minimum(bounds + DOUBLING * (bounds >= crowded).astype(np.int64), ANYWHERE).astype(np.int32)
+def highest_lower_bounds(bounds: Bits, rare_radii: Bits) -> Bits:
+    """The greatest lower bound of a common cell that a search with these limits may visit."""
+    return np.minimum(bounds + DOUBLING * (bounds >= rare_radii).astype(np.int64), ANYWHERE).astype(np.int32)
 
 
 def _joined(parts: Sequence[Hits]) -> Hits:

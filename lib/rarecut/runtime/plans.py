@@ -43,15 +43,26 @@ def check_plan(plan: str, index_memory: str | int) -> ByteSize:
 
 
 def choose_plan(
-    index: StoredScorer | StoredIndex | None, plan: str = "auto", index_memory: str | int = INDEX_MEMORY
+    index: StoredScorer | StoredIndex | None,
+    plan: str = "auto",
+    index_memory: str | int = INDEX_MEMORY,
+    *,
+    members: bool = False,
 ) -> Plan:
+    """`members` says that the search loads the rows behind each vector, as training with groups or times does."""
     memory = check_plan(plan, index_memory)
     if index is None:
         return Plan("replicated", "the scores come from outside, so there is no index")
-    size = ByteSize(sum(block.size for block in index.blocks))
+    size = ByteSize(sum(block.loaded_size(members) for block in index.blocks))
     reason = "requested"
     if plan == "auto":
         plan, verdict = ("replicated", "fits") if size <= memory else ("sharded", "exceeds")
         taken, allowed = (value.human_readable(decimal=True) for value in (size, memory))
         reason = f"the index takes {taken}, which {verdict} --index-memory {allowed}"
-    return Plan(plan, reason, tuple(pack_shards(index.blocks, memory)) if plan == "sharded" else ())
+    return Plan(plan, reason, tuple(pack_shards(index.blocks, memory, members)) if plan == "sharded" else ())
+
+
+def explanation_shards(index: StoredScorer | StoredIndex, index_memory: str | int) -> list[tuple[Block, ...]]:
+    """The rare blocks with their members, in runs that fit the memory: one run if they all do, whatever the plan."""
+    rare, memory = tuple(block for block in index.blocks if block.kind), check_plan("auto", index_memory)
+    return [rare] if sum(block.loaded_size(True) for block in rare) <= memory else pack_shards(rare, memory, True)

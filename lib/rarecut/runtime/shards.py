@@ -11,7 +11,7 @@ import pyarrow as pa
 from rarecut.arrays import Ints
 from rarecut.batching import from_binary, numbers, runs, to_binary, to_lists
 from rarecut.neighbors import Block, Index, sharding
-from rarecut.neighbors.centres import Bits, Centres
+from rarecut.neighbors.centres import Bits
 from rarecut.neighbors.hits import ANYWHERE, Hits
 from rarecut.neighbors.index import Queries, distances_by_rank, nearest_rare_radius
 from rarecut.runtime.cache import WORKER_CACHE
@@ -41,7 +41,7 @@ class ShardSteps:
 
     @cached_property
     def _map(self) -> sharding.ShardMap:
-        return sharding.ShardMap(Centres.of(self.stored.cells()), self.shards)
+        return sharding.ShardMap(self.stored.cells(), self.shards)
 
     def route_to_home_shards(self, queries: Queries) -> Iterator[pa.RecordBatch]:
         """HOME_VISITS: each distinct query, to the shard of its cell in each class that it needs a bound from."""

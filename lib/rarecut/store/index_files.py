@@ -1,18 +1,21 @@
-"""An index as Parquet files: its cell centres, and for each block its buckets and the rows behind them."""
+"""An index as Parquet files: its cells, and for each block its buckets and the rows behind them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rarecut.arrays import Vectors
 from rarecut.batching import from_binary, numbers, to_lists
 from rarecut.filesystem import files
 from rarecut.model.stored_scorer import StoredScorer
 from rarecut.neighbors import Block, Index
-from rarecut.neighbors.blocks import BlockPlan, point_bytes
+from rarecut.neighbors.blocks import MEMBER_BYTES, BlockPlan, point_bytes
+from rarecut.neighbors.cells import Cells, PartExtent, cell_extents, part_extents
 from rarecut.neighbors.layout import flat, starts
 from rarecut.neighbors.partition import hash_rows
 from rarecut.neighbors.vectors import UNIT, to_units
@@ -24,6 +27,7 @@ class WrittenBlock(NamedTuple):
     block: Block
     files: dict[str, str]
     weight: float
+    extents: list[PartExtent]
 
 
 class Loaded(NamedTuple):
@@ -41,8 +45,9 @@ def members_name(block: Block) -> str:
     return f"members-{block.number:05}.parquet"
 
 
-def write_cells(folder: str, cells: Vectors) -> dict[str, str]:
-    return {CELLS: files.write_table(folder, CELLS, pa.table({"centre": to_lists(cells)}))}
+def write_cells(folder: str, centres: Vectors, extents: Vectors | None = None) -> dict[str, str]:
+    columns = {"centre": to_lists(centres)} | ({} if extents is None else {"extent": extents})
+    return {CELLS: files.write_table(folder, CELLS, pa.table(columns))}
 
 
 def write_block(
@@ -61,14 +66,25 @@ def write_block(
     piece = number - plan.first_block[kinds[0], cells[0]]
     buckets, points = hash_rows(vectors, units, kinds, cells, family, seed, piece)
 
-    size = (points.max() + 1) * point_bytes(width)
-    block = Block(number=number, kind=kinds[0], first_cell=cells.min(), last_cell=cells.max(), size=size)
+    keeps_members = kinds[0] > 0 or all_members
+    id_bytes = pc.sum(pc.binary_length(rows["id"]), min_count=0).as_py()
+    first_hash, last_hash = plan.hash_range(kinds[0], cells[0], piece)
+    block = Block(
+        number=number,
+        kind=kinds[0],
+        first_cell=cells.min(),
+        last_cell=cells.max(),
+        size=(points.max() + 1) * point_bytes(width),
+        member_size=len(rows) * MEMBER_BYTES + id_bytes if keeps_members else 0,
+        first_hash=first_hash,
+        last_hash=last_hash,
+    )
     tables = {buckets_name(block): buckets.combine_chunks()}
-    if block.kind or all_members:
+    if keeps_members:
         members = pa.table({"point": points, **{name: rows[name] for name in ("id", "group", "time")}, "weight": units})
         tables[members_name(block)] = members.sort_by([(name, "ascending") for name in members.column_names])
     checksums = {name: files.write_table(folder, name, table) for name, table in tables.items()}
-    return WrittenBlock(block, checksums, units.sum() / UNIT)
+    return WrittenBlock(block, checksums, units.sum() / UNIT, part_extents(buckets, plan.cells))
 
 
 @dataclass(frozen=True)
@@ -84,9 +100,19 @@ class StoredIndex:
     def of(cls, scorer: StoredScorer) -> Self:
         return cls(scorer.folder, scorer.files, scorer.blocks, len(scorer.kinds) + 1)
 
-    def cells(self) -> Vectors:
+    def centres(self) -> Vectors:
         centres = self._read(CELLS)["centre"]
         return flat(centres).reshape(len(centres), -1)
+
+    def cells(self) -> Cells:
+        return Cells.of(self.centres(), _extents(self))
+
+    def _stored_extents(self) -> Vectors | None:
+        table = self._read(CELLS)
+        return table["extent"].to_numpy() if "extent" in table.column_names else None
+
+    def __hash__(self) -> int:
+        return hash((self.folder, self.files[CELLS]))
 
     def read(self, blocks: Sequence[Block], members: bool = False) -> Loaded:
         """Read some blocks from their files, with the rows behind each point if `members`."""
@@ -97,7 +123,8 @@ class StoredIndex:
             points.append(len(flat(table["weights"])))
             return table
 
-        index, slots = Index.of(self.cells(), map(buckets_of, blocks), self.classes)
+        extents = self._stored_extents() if len(blocks) == len(self.blocks) else _extents(self)
+        index, slots = Index.of(self.centres(), map(buckets_of, blocks), self.classes, extents)
         if not members:
             return Loaded(index)
         first_points = starts(points)
@@ -110,3 +137,13 @@ class StoredIndex:
 
     def _read(self, name: str) -> pa.Table:
         return files.read_table(self.folder, name, self.files[name])
+
+
+@lru_cache(maxsize=8)
+def _extents(index: StoredIndex) -> Vectors:
+    """Format 1 stores none, so a process that holds only some blocks first passes once over them all."""
+    if (stored := index._stored_extents()) is not None:
+        return stored
+    centres = index.centres()
+    parts = (part for block in index.blocks for part in part_extents(index._read(buckets_name(block)), centres))
+    return cell_extents(parts, len(centres))

@@ -44,7 +44,9 @@ def sample_rows(frame: DataFrame, rates: Sequence[float], *, repeats: bool, seed
         # A hash would take all of a repeated row's copies or none, so they are counted and sampled in proportion.
         counted = frame.groupBy(frame.columns).agg(F.count("*").alias(COPIES)) if repeats else frame
         rate = F.array(*map(F.lit, rates))[F.col(KIND)]
-        draw = F.pmod(F.xxhash64(F.col(KEY), F.lit(f"sample {seed}")), F.lit(DRAWS)) / DRAWS
+        # There the key is of the features alone, and a vector's rows at other times or in other groups must draw apart.
+        others = [F.nullif(F.col(GROUP), F.lit(0)), F.col(TIME), F.nullif(F.col(WEIGHT), F.lit(1.0))] if repeats else []
+        draw = F.pmod(F.xxhash64(F.col(KEY), *others, F.lit(f"sample {seed}")), F.lit(DRAWS)) / DRAWS
         copies = F.floor((F.col(COPIES) if repeats else F.lit(1)) * rate + draw)
         table = collect_table(counted.withColumn(COPIES, copies).where(F.col(COPIES) > 0))
         table = table.take(np.repeat(np.arange(len(table)), table[COPIES].to_numpy())).drop_columns(COPIES)

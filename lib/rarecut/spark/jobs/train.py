@@ -124,7 +124,9 @@ def train(
             known, inputs, reference, fitted.sample, sizes, folder, family=hash, seed=seed, members=members
         )
         check_k(fitted.k, total_weight)
-        search = Search(stored, choose_plan(stored, plan, index_memory), neighbors, space.dimensions, True, members)
+        search = Search(
+            stored, choose_plan(stored, plan, index_memory, members=members), neighbors, space.dimensions, True, members
+        )
         probing = calibrate_search(frame.sparkSession, search, fitted.sample, rule, fidelity, seed)
         beside = {
             name: value

@@ -1,0 +1,166 @@
+"""The probe sequence: a query visits one class's cells, and the buckets of each, least lower bound first."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import uint64
+
+from rarecut.arrays import Vectors
+from rarecut.compiled import kernel, step
+from rarecut.neighbors.cells import Cells, cell_scale
+from rarecut.neighbors.centres import MAX_CENTRES, Bits, nearest_centre
+from rarecut.neighbors.lanes import (
+    INFINITE,
+    LANES,
+    POSITION_MASK,
+    least,
+    multiply_bits,
+    write_bucket_keys,
+    write_cell_keys,
+)
+from rarecut.neighbors.layout import Layout
+from rarecut.neighbors.vectors import UNIT
+
+PROBED = 2**31 - 1
+
+# A query's rare radius takes in this weight of rare points. The few rows that lie among rare points are the alerts, and
+# are often far from every bucket. So beyond that radius the lower bounds of common buckets are halved, and only those
+# rows pay for the wider search.
+RARE_RADIUS_WEIGHT = 4 * UNIT
+DOUBLING = 1 << 23  # of a float32, in its bits
+
+# A sequence's keys and position are kept in `Scratch.sequences`, from its `base` on, so that it can pause.
+COMMON_SEQUENCE, RARE_SEQUENCE = 0, 1
+CELL_KEYS, BUCKET_KEYS, SEQUENCE_SIZE = 0, MAX_CENTRES, 2 * MAX_CENTRES + LANES
+PART, LAST_PART, CELL_BOUND, CELL_TILES, BUCKET_TILES, CELL_RANK, BUCKET_RANK = range(
+    2 * MAX_CENTRES, 2 * MAX_CENTRES + 7
+)
+
+
+class Scratch(NamedTuple):
+    cell_distances: Bits
+    distances: Bits
+    sequences: Bits
+
+    @classmethod
+    def empty(cls) -> "Scratch":
+        return cls(
+            np.empty(MAX_CENTRES, np.int32), np.empty(MAX_CENTRES, np.int32), np.empty(2 * SEQUENCE_SIZE, np.int32)
+        )
+
+
+@step
+def rounded_up(distance: int) -> int:
+    """To the precision of a lower bound. ANYWHERE becomes INFINITE."""
+    return (distance | POSITION_MASK) + 1
+
+
+@step
+def _relaxed(lower_bound: int, rare_radius: int) -> int:
+    # The key of an unused or taken lane must stay beyond every bound.
+    return lower_bound if lower_bound >= INFINITE else min(lower_bound, max(lower_bound - DOUBLING, rare_radius))
+
+
+@step
+def _penalized(lower_bound: int, rank_penalty: float, rare_radius: int, cell_rank: int, bucket_rank: int) -> int:
+    """A lower bound, raised the more the later its cell and bucket come, but not past the rare radius.
+
+    In many dimensions the lower bounds of many buckets are alike, and the later ones rarely change a score.
+    """
+    factor = np.float32((1 + 4 * rank_penalty * max(cell_rank, 0)) * (1 + rank_penalty * bucket_rank))
+    return min(multiply_bits(min(lower_bound, INFINITE), factor), max(lower_bound, rare_radius))
+
+
+@step
+def start_probing(
+    cells: Cells, layout: Layout, home: int, kind: int, scale: float, scratch: Scratch, base: int
+) -> None:
+    state, first_part, padded = scratch.sequences, layout.first_part, len(cells.tiles) * LANES
+    state[base + PART], state[base + LAST_PART] = first_part[kind, 0] - 1, first_part[kind, 1]  # in no cell
+    state[base + CELL_BOUND] = state[base + BUCKET_TILES] = state[base + BUCKET_RANK] = 0
+    state[base + CELL_RANK] = -1
+    state[base + CELL_TILES] = (
+        len(cells.tiles) if first_part[kind, 1] < first_part[kind, first_part.shape[1] - 1] else 0
+    )
+    for at in range(0, state[base + CELL_TILES] * LANES, LANES):
+        write_cell_keys(scratch.cell_distances, at, home, cells.slopes, home * padded, cell_scale(scale), state, base)
+
+
+@step
+def next_bucket(
+    layout: Layout,
+    queries: Vectors,
+    row: int,
+    kind: int,
+    scale: float,
+    rank_penalty: float,
+    bound: int,
+    rare_radius: int,
+    scratch: Scratch,
+    base: int,
+) -> tuple[int, int]:
+    """The sequence's next bucket whose lower bound is within the search bound, and that lower bound; or -1."""
+    state = scratch.sequences
+    while True:
+        part = state[base + PART]
+        key = least(state, base + BUCKET_KEYS, state[base + BUCKET_TILES])
+        lower_bound = _penalized(
+            key & ~POSITION_MASK, rank_penalty, rare_radius, state[base + CELL_RANK], state[base + BUCKET_RANK]
+        )
+        if lower_bound <= bound:
+            state[base + BUCKET_RANK] += 1
+            state[uint64(base + BUCKET_KEYS + (key & POSITION_MASK))] = PROBED
+            return layout.parts[uint64(part), 0] + (key & POSITION_MASK), lower_bound
+        state[base + BUCKET_TILES] = state[base + BUCKET_RANK] = 0
+
+        part += 1
+        while part >= state[base + LAST_PART]:
+            key = least(state, base + CELL_KEYS, state[base + CELL_TILES])
+            state[base + CELL_RANK] += 1
+            if (
+                _penalized(
+                    _relaxed(key & ~POSITION_MASK, rare_radius), rank_penalty, rare_radius, state[base + CELL_RANK], 0
+                )
+                > bound
+            ):
+                return -1, 0
+            cell = key & POSITION_MASK
+            state[uint64(base + CELL_KEYS + cell)] = PROBED
+            state[base + CELL_BOUND] = key & ~POSITION_MASK
+            part, state[base + LAST_PART] = layout.first_part[kind, cell + 1], layout.first_part[kind, cell + 2]
+        state[base + PART] = part
+
+        lower_bound = np.int64(state[base + CELL_BOUND])
+        if layout.parts[part + 1, 0] - layout.parts[part, 0] == 1:
+            return layout.parts[part, 0], _penalized(
+                _relaxed(lower_bound, rare_radius), rank_penalty, rare_radius, state[base + CELL_RANK], 0
+            )
+        first, count = layout.parts[part, 1], layout.parts[part + 1, 1] - layout.parts[part, 1]
+        home = nearest_centre(layout.centres, first, count, queries, row, scratch.distances)
+        spreads, padded = layout.parts[part, 2], count * LANES
+        rows, scales = (spreads, spreads + padded, spreads + (home + 2) * padded), (cell_scale(scale), scale)
+        for at in range(0, padded, LANES):
+            write_bucket_keys(
+                scratch.distances,
+                at,
+                home,
+                layout.routing,
+                rows,
+                (lower_bound, rare_radius),
+                scales,
+                state,
+                base + BUCKET_KEYS,
+            )
+        state[base + BUCKET_TILES] = count
+
+
+@kernel
+def home_buckets(cells: Cells, layout: Layout, queries: Vectors, distances: Bits, out: Bits) -> None:
+    """Each query's nearest common bucket in its own cell."""
+    for row in range(len(queries)):
+        cell = nearest_centre(cells.tiles, 0, len(cells.tiles), queries, row, distances)
+        part = layout.first_part[0, cell + 1]
+        out[row] = layout.parts[part, 0]
+        if part < layout.first_part[0, cell + 2]:
+            first, end = layout.parts[part, 1], layout.parts[part + 1, 1]
+            out[row] += nearest_centre(layout.centres, first, end - first, queries, row, distances)
