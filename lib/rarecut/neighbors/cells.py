@@ -17,6 +17,7 @@ from rarecut.neighbors.partition import NO_CELL
 # An estimated lower bound is at most √8 times a true distance, so from this probe radius on it moves no point.
 EXACT = 3.0
 EXTENT_QUANTILE = 0.99
+FAR = 1.25  # times the extent; short of it lies the thin tail of rows like the reference, which keep their scores
 EXTENT_POINTS = 4096  # of a part, evenly spaced, which are enough to measure it
 
 
@@ -78,10 +79,10 @@ def scale_for_distance(scale: float, distance: int, extent: float) -> np.float32
     """A query's bound scale, given its distance, as bits, to the nearest cell.
 
     The probe radius was calibrated on rows inside the reference. Seen from outside it, all buckets are about equally
-    far, so beyond the cell's extent the radius grows as the distance to the power 1.5, until the search is exact.
+    far, so a FAR query's radius grows as its distance over the cell's to the power 1.5, until the search is exact.
     """
     squared = np.int32(distance).view(np.float32)
-    if squared <= extent:
+    if squared <= FAR * extent:
         return np.float32(scale)
     ratio = extent / squared
     return np.float32(max(scale * ratio * np.sqrt(ratio), min(scale, 1 / EXACT**2)))
