@@ -1,12 +1,14 @@
 """Small scored frames, and what every format of output must do with them."""
 
 from datetime import date
+from pathlib import Path
 
 import pytest
 from pyspark.sql import functions as F
 
 from rarecut import RarecutError, RarecutWarning
-from rarecut.lake import Output, read_table
+from rarecut.filesystem import files
+from rarecut.lake import Days, Output, read_table
 
 DAY_1, DAY_2, DAY_3 = (date(2025, 3, day) for day in (1, 2, 3))
 BIG = 2**53 + 1
@@ -59,7 +61,24 @@ def check_nightly_promises(spark, name, format):
         Output(spark, name, date=DAY_1).publish(scored(spark, 1, amount="2.5D"))
     assert contents(spark, name, *columns) == [(DAY_1, BIG, 2.5, None), *expected]
 
+    Output(spark, name, date=DAY_1).publish(scored(spark, 1, **{"${x}": "'kept'"}))
+    assert contents(spark, name, "`${x}`") == [("kept",), (None,), (None,), (None,)]
+
     Output(spark, name, overwrite=True).publish(scored(spark, 2, version=2))
     Output(spark, name).publish(scored(spark, 1, version=3))
     assert contents(spark, name, "id", "model_version") == [(BIG, 3)]
     assert "score_date" not in read_table(spark, name).columns
+
+
+def check_date_partition(spark, name, format):
+    """With every spelling of a day, a night reads on though the other days' files are broken."""
+    for number, day in enumerate(["date(time)", "string(date(time))", "int(date_format(time, 'yyyyMMdd'))"]):
+        rows = spark.range(1, 4).selectExpr("id", "make_timestamp_ntz(2025, 3, id, 12, 0, 0) AS time", f"{day} AS day")
+        rows.write.saveAsTable(table := f"{name}_{number}", format, partitionBy="day")
+        # A row with no time keeps statistics from ruling its file out.
+        spark.table(table).withColumn("time", F.lit(None)).write.insertInto(table)
+        for row in spark.table(table).where("id != 2").select(F.input_file_name()).collect():
+            Path(files.absolute(row[0])).write_bytes(b"broken")
+        assert [
+            row.id for row in read_table(spark, table, days=Days("time", DAY_2, DAY_2, "UTC", "day")).collect()
+        ] == [2, 2]

@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime
 import pytest
 
 from rarecut import DataNotReadyError, RarecutError, RarecutWarning
-from rarecut.lake import read_table
+from rarecut.lake import Days, read_table
 
 HEADER = "id,card,amount.eur,shop name,day,fraud"
 LINES = [
@@ -48,6 +48,11 @@ def read(spark, tmp_path):
         pytest.param(COMMAS, {"locale": "de-DE"}, id="decimal commas"),
         pytest.param(CLEAN.replace("1234.5", '"1,234.5"'), {"locale": "en-US"}, id="thousands"),
         pytest.param(CLEAN.encode("latin-1"), {"encoding": "ISO-8859-1"}, id="Latin-1"),
+        pytest.param("Card payments\n\n" + CLEAN, {}, id="title"),
+        pytest.param('"Cards, March",,,,,\n,,,,,\n' + CLEAN, {}, id="title as a spreadsheet saves it"),
+        pytest.param("\ufeff# Exported: 1 Mar 2026, 10:00\n# By: risk\n" + separated(";"), {}, id="notes"),
+        pytest.param("sep=|\r\n" + separated("|"), {}, id="Excel's separator line"),
+        pytest.param(CLEAN.replace("2025-01-13", "2025/1/13").replace("2025-01-14", "14 Jan 2025"), {}, id="dates"),
         pytest.param("# Export\n" + CLEAN, {"comment": "#"}, id="comment"),
         pytest.param(
             CLEAN.replace("2025-01-13", "13/1/2025").replace("2025-01-14", "14/01/2025"),
@@ -65,9 +70,8 @@ def test_an_everyday_file_reads_as_the_clean_one(read, content, options):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ("Card payments\n\n" + CLEAN, {}, "'Card payments' has 1 field.*Delete any title"),
-        ("Card payments,,,,,\n" + CLEAN, {}, "Delete any title"),
-        ("sep=;\n" + separated(";"), {}, "Delete any title"),
+        ("amount\n1,5\n2,5\n", {}, "'amount' names fewer columns"),
+        (CLEAN.replace("2025-01-13", "01/03/2025"), {}, "'01/03/2025', a date that is not ISO"),
         (CLEAN.replace("card", "ID"), {}, "names 'id' more than once"),
         (separated(";"), {"sep": ","}, "csv_options={'sep': ';'}"),
         (CLEAN.encode("latin-1"), {}, "csv_options={'encoding'"),
@@ -75,7 +79,7 @@ def test_an_everyday_file_reads_as_the_clean_one(read, content, options):
         (CLEAN, {"delimeter": ";"}, "Did you mean 'delimiter'"),
         (CLEAN, {"header": "yes"}, "true or false"),
         (CLEAN.replace("Café", "Café, Paris"), {}, "1 row.*Café, Paris.*quote any value"),
-        (CLEAN.replace("Café", '"Café\nParis"'), {}, "csv_options={'multiLine': 'true'}"),
+        ('a,b,c\n1,"open,5\n2,"shut",6\n', {}, "close every quote"),
         (COMMAS, {}, "'amount.eur'.*'-0,25'.*csv_options={'locale': 'de-DE'}"),
         (CLEAN.replace("2025-01-13", "1/13/2025"), {"dateFormat": "d/M/yyyy"}, "'1/13/2025', which does not fit"),
     ],
@@ -88,6 +92,26 @@ def test_an_ambiguous_file_gets_its_cause_and_its_way_out(read, content, options
 def test_the_options_that_messages_name_settle_them(read):
     frame = read('code,note\n250.01,"two\nlines"\n250.1,b\nV27,c\n', text="code", multiLine=True)
     assert list(map(tuple, frame.collect())) == [("250.01", "two\nlines"), ("250.1", "b"), ("V27", "c")]
+
+
+@pytest.mark.parametrize("title", ["", "Shops\n"])
+def test_a_line_break_inside_quotes_stays_in_its_value(read, title):
+    # Each line has as many commas as the header.
+    rows = read(title + 'id,address\n1,"Main St\nParis, France"\n2,Rome\n').collect()
+    assert rows == [(1, "Main St\nParis, France"), (2, "Rome")]
+
+
+def test_a_night_is_read_by_the_types_of_the_model_whatever_it_holds(spark, tmp_path):
+    texts = {"state": ("True", "False"), "code": ("1.50", "007"), "since": ("1/2/2025", "NA")}
+    others = {"count": ("007", "true"), "empty": ("2.5", "word"), "unused": ("$3", "1.5")}
+    table = {"TIME": ("Mar 1 2025 9:30", "2025-02-30"), **texts, **others}
+    (tmp_path / "t.csv").write_text("\n".join(map(",".join, [table, *zip(*table.values(), strict=True)])))
+    types = dict.fromkeys(texts, "text") | {"count": "number", "empty": "ignored"}
+    frame = read_table(spark, tmp_path, types=types, days=Days("time", date(2025, 3, 1), date(2025, 3, 1)))
+    read = dict(zip(frame.columns, zip(*frame.collect(), strict=True), strict=True))
+    assert read == {"time": (datetime(2025, 3, 1, 9, 30), None), **texts, **others, "count": (7.0, 1.0)}
+    with pytest.raises(RarecutError, match="'word', among numbers"):
+        read_table(spark, tmp_path, types={"empty": "number"})
 
 
 def test_a_stray_word_among_whole_numbers_is_text_with_a_warning(read):

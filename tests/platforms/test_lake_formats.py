@@ -11,7 +11,7 @@ import pytest
 import lake_jobs
 from crashes import pool, running_s3
 from rarecut.lake.output import FORMATS
-from scored_days import check_nightly_promises
+from scored_days import check_date_partition, check_nightly_promises
 
 # Delta and Iceberg publish a jar for each minor release of Spark, some months after it.
 PACKAGES = {
@@ -79,6 +79,11 @@ def test_a_table_is_guarded_under_its_name_and_its_path(run, folder, name, path,
 @pytest.mark.parametrize("format", FORMATS)
 def test_two_days_written_at_once_to_a_disk_both_arrive(run, folder, format):
     run(lake_jobs.check_backfill, f"{folder}/backfill {format}", format)
+
+
+@pytest.mark.parametrize(("name", "format"), [("default.by_day", "delta"), ("ice.risk.by_day", "iceberg")])
+def test_a_date_partition_prunes_a_table(run, name, format):
+    run(check_date_partition, name, format)
 
 
 def test_a_day_is_whole_after_spark_is_killed_while_writing_it(run, s3, folder):

@@ -89,8 +89,24 @@ def write_bytes(uri: Location, data: bytes) -> None:
     if not isinstance(system, LocalFileSystem):
         system.pipe_file(path, data)
         return
-    draft = Path(path).with_name(f".{uuid.uuid4().hex}.draft")
-    draft.parent.mkdir(parents=True, exist_ok=True)
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    _replace_file(Path(path), data)
+
+
+def write_in_folder(uri: str, data: bytes) -> bool:
+    """As `write_bytes`, but False where another writer has moved the folder away."""
+    try:
+        if is_local(uri):
+            _replace_file(Path(uri), data)
+        else:
+            write_bytes(uri, data)
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _replace_file(path: Path, data: bytes) -> None:
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         with draft.open("wb") as file:
             file.write(data)

@@ -9,6 +9,7 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import date
+from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,7 +20,21 @@ MISSING = r"(?i:na|n/a|#n/a|null|none|nan|\\n|\?|-)"
 DAY = r"\d{4}-\d\d-\d\d"
 CLOCK = r"[T ]([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,9})?)?"
 ZONE = r" ?(Z|UTC|[+-](0\d|1[0-4])(:?[0-5]\d)?)"
-MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+MONTHS = "jan(?:uary)? feb(?:ruary)? mar(?:ch)? apr(?:il)? may june? july? aug(?:ust)? sep(?:t|tember)? oct(?:ober)? "
+MONTHS += "nov(?:ember)? dec(?:ember)?"
+MONTH = f"(?i:{MONTHS.replace(' ', '|')})"
+# Dates that can mean only one day, and the steps that make them ISO. Arrow and Spark both take these patterns.
+CLEAR_DATE = rf"(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[- ]{MONTH}[- ]\d{{4}}|{MONTH} \d\d?,? \d{{4}})({CLOCK}({ZONE})?)?"
+TO_ISO = (
+    (rf"^({MONTH}) (\d\d?),? (\d{{4}})", r"\2 \1 \3"),
+    *((rf"^(\d\d?)[- ](?i:{name})[- ](\d{{4}})", rf"\2-{n}-\1") for n, name in enumerate(MONTHS.split(), 1)),
+    (r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)", r"\1-0\2-0\3"),
+    (r"^(\d{4})-0?(\d\d)-0?(\d\d)", r"\1-\2-\3"),
+)
+OTHER_DATE = (
+    rf"(\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?/\d\d?/\d\d"
+    rf"|\d\d?[- ]{MONTH}[- ]\d{{2,4}}|{MONTH} \d\d?,? \d{{4}})([T ,]+\d\d?:\d\d.*)?"
+)
 CURRENCY = r"[$€£¥₹]"
 NUMBERS = {"whole", "long", "padded", "huge", "pointed", "fraction", "grouped"}
 TIMES = {"date", "timestamp_ntz", "timestamp"}
@@ -48,13 +63,14 @@ def _forms(decimal: str | None) -> dict[str, str]:
         "date": DAY,
         "timestamp_ntz": DAY + CLOCK,
         "timestamp": DAY + CLOCK + ZONE,
-        "other_date": rf"(\d\d?[-/.]\d\d?[-/.]\d{{4}}|\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?/\d\d?/\d\d"
-        rf"|\d\d?[- ]{MONTH}[- ]\d{{2,4}}|{MONTH} \d\d?,? \d{{4}})([T ,]+\d\d?:\d\d.*)?",
+        "respelt": CLEAR_DATE,
+        "other_date": OTHER_DATE,
         "comma_decimal": r"[+-]?(\d+|\d{1,3}([. '\x{a0}\x{202f}]\d{3})+),\d+([eE][+-]?\d+)?",
         "point_decimal": r"[+-]?(\d{1,3}([,'\x{a0}\x{202f}]\d{3})+(\.\d+)?|\d+\.\d+)",
         "dressed": rf"[-−(]?{CURRENCY} ?-?[\d.,]+\)?|[-−]?[\d.,]+\s?({CURRENCY}|%)|\([\d.,]+\)|−[\d.,]+|[\d.,]+-"
         r"|-?[\d,]+\.\d+ ?\pL{1,4}",
         "undecoded": r"(?s).*\x{fffd}.*",
+        "closing_quote": '([^"]|"")*"',
     }
 
 
@@ -77,11 +93,18 @@ class CellForms:
                 return
             matches = pc.match_substring_regex(rest, f"^(?:{pattern})$")
             found, rest = rest.filter(matches), rest.filter(pc.invert(matches))
+            if form == "respelt" and len(found):
+                self.add(reduce(lambda text, step: pc.replace_substring_regex(text, *step), TO_ISO, found), decimal)
             if form in TIMES and (wrong := _impossible_days(found)):
                 self.note("text", 1, min(wrong))
             if len(found):
                 overflows = form == "long" and not _fits_64_bits(found)
                 self.note("huge" if overflows else form, len(found), pc.min(found).as_py()[:200])
+
+    @property
+    def forms(self) -> set[str]:
+        """Those of the cells that hold a value. A respelt date is also counted in its ISO form."""
+        return set(self.counts) - {"missing", "respelt"}
 
     def among(self, forms: set[str]) -> int:
         return sum(self.counts[form] for form in forms)
@@ -105,9 +128,16 @@ def _impossible_days(cells: pa.Array) -> list[str]:
     return wrong
 
 
-def column_type(tally: CellForms, name: str, uri: str) -> str:
-    """The Spark type that holds every cell exactly, or an error where text would be a misreading."""
-    forms = set(tally.counts) - {"missing"}
+def column_type(tally: CellForms, name: str, uri: str, known: str | None = None) -> str:
+    """The Spark type that holds every cell exactly, or an error where text would be a misreading.
+
+    `known` is the model's type for the column, or "day" for the time column of a night, whose stray cells become null.
+    """
+    forms = tally.forms
+    if known == "day" and forms & TIMES and not forms <= TIMES | {"other_date"}:
+        forms &= TIMES
+    if known == "number" and forms <= NUMBERS | {"boolean"} and forms & {"padded", "huge", "boolean"}:
+        return "boolean" if forms == {"boolean"} else "double"
     if not forms:
         return "double"
     if forms <= NUMBERS:
@@ -119,16 +149,17 @@ def column_type(tally: CellForms, name: str, uri: str) -> str:
         return next(form for form in ("timestamp", "timestamp_ntz", "date") if form in forms)
     if forms == {"boolean"}:
         return "boolean"
-    _refuse_misreading(tally, forms, name, uri)
+    if known != "ignored":
+        _refuse_misreading(tally, forms, name, uri, known)
     return "string"
 
 
-def _refuse_misreading(tally: CellForms, forms: set[str], name: str, uri: str) -> None:
+def _refuse_misreading(tally: CellForms, forms: set[str], name: str, uri: str, known: str | None) -> None:
+    is_typed = known in ("number", "time")
+
     def message(form: str, problem: str) -> str:
-        return (
-            f"Column {name!r} of {uri} holds {tally.examples[form]!r}, {problem}. "
-            f"If the column really is text, add --csv-option {shlex.quote('text=' + name)}."
-        )
+        as_text = f" If the column really is text, add --csv-option {shlex.quote('text=' + name)}."
+        return f"Column {name!r} of {uri} holds {tally.examples[form]!r}, {problem}.{'' if is_typed else as_text}"
 
     if "other_date" in forms and forms <= TIMES | {"other_date"}:
         way_out = "--csv-option dateFormat=d/M/yyyy or --csv-option 'timestampFormat=d/M/yyyy H:mm:ss'"
@@ -143,12 +174,15 @@ def _refuse_misreading(tally: CellForms, forms: set[str], name: str, uri: str) -
     if spelt <= {"comma_decimal", "point_decimal", "dressed"}:
         raise RarecutError(message("dressed", "a number with a unit or an unusual sign. Write it plainly, as -12.5"))
     usual, what = max((NUMBERS, "numbers"), (TIMES, "dates"), key=lambda family: tally.among(family[0]))
-    if tally.among(usual) < tally.among(forms - usual):
+    if is_typed:
+        usual, what = (NUMBERS | {"boolean"}, "numbers") if known == "number" else (TIMES, "dates")
+    elif tally.among(usual) < tally.among(forms - usual):
         return
     stray = min(forms - usual)
     advice = message(stray, f"among {what}. Mend the cell, or delete its row if that is a total, units or a header")
     # Whole numbers beside a few words are often codes, such as seat 12 and seat 12A.
     example = tally.examples[stray]
-    if what == "dates" or forms & {"pointed", "fraction"} or example == name or NOT_A_RECORD.fullmatch(example):
+    no_codes = is_typed or what == "dates" or forms & {"pointed", "fraction"}
+    if no_codes or example == name or NOT_A_RECORD.fullmatch(example):
         raise RarecutError(advice + " If it stands for a gap, add --csv-option nullValue= and the word.")
     warnings.warn(advice + " It is read as text.", RarecutWarning, stacklevel=2)

@@ -1,5 +1,6 @@
 """CSV files as typed frames: Spark splits them into text, one pass surveys it, and casts do the rest."""
 
+import csv
 import logging
 import re
 import warnings
@@ -9,31 +10,56 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import StringType, StructField, StructType
+from pyspark.sql.types import StringType, StructField
 
 from rarecut.errors import DataNotReadyError, RarecutError, RarecutWarning, suggestion
-from rarecut.lake.csv_cells import MISSING, TIMES, ZONE, CellForms, column_type, group_marks
-from rarecut.lake.csv_layout import checked_options, encoding_error, header_error, read_layout
-from rarecut.lake.names import column, explained, literal_path, spark_path
+from rarecut.lake.csv_cells import (
+    CLOCK,
+    DAY,
+    MISSING,
+    OTHER_DATE,
+    TIMES,
+    TO_ISO,
+    ZONE,
+    CellForms,
+    column_type,
+    group_marks,
+)
+from rarecut.lake.csv_layout import (
+    Layout,
+    checked_options,
+    encoding_error,
+    header_error,
+    quoted_line_breaks,
+    read_layout,
+)
+from rarecut.lake.listing import Listing
+from rarecut.lake.names import column, explained, literal_path
+from rarecut.lake.wanted import Wanted
 
 RAGGED = "_rarecut_ragged"  # the text of a row with too many or too few fields
 
 
-def read_csv(spark: SparkSession, uri: str, parts: Sequence[str], given: Mapping[str, object], zone: str) -> DataFrame:
-    """Read the files `parts`, which make up the table `uri`."""
-    options = checked_options(given)
-    options["sep"], names = _shared_layout(uri, parts, options)
+def read_csv(spark: SparkSession, listing: Listing, given: Mapping[str, object], wanted: Wanted) -> DataFrame:
+    """The listed files, as one table."""
+    uri, options = listing.uri, checked_options(given)
+    layout = _shared_layout(listing, options, wanted)
+    options["sep"], names = layout.sep, layout.names
     logging.getLogger(__name__).info("Checking the CSV")
     with explained(f"read {uri}", "Check each --csv-option."):
-        text = _as_text(spark, uri, parts, len(names), options)
         decimal = _decimal_mark(spark, options["locale"]) if "locale" in options else None
+        text = _as_text(spark, listing, layout, options)
         tallies = _survey(text, decimal)
+        # Spark cannot split a file whose values span lines among tasks, so it is told of those only on evidence.
+        is_torn = tallies[RAGGED].counts or any("closing_quote" in tally.counts for tally in tallies.values())
+        if is_torn and "multiLine" not in options and _break_lines(listing.parts, options):
+            text = _as_text(spark, listing, layout, options | {"multiLine": "true"})
+            tallies = _survey(text, decimal)
     if (ragged := tallies[RAGGED]).counts and "mode" not in options:
         raise RarecutError(
             f"{ragged.counts.total()} row(s) of {uri} do not have the header's {len(names)} fields, such as "
-            f"{min(ragged.examples.values())!r}. Delete titles and notes, and quote any value that holds "
-            f"{options['sep']!r}. For line breaks inside quotes, add --csv-option multiLine=true; for quotes written "
-            "as \\\", --csv-option 'escape=\\'."
+            f"{min(ragged.examples.values())!r}. Delete notes and totals, quote any value that holds "
+            f"{options['sep']!r}, and close every quote. For quotes written as \\\", add --csv-option 'escape=\\'."
         )
     # pandas leaves the first column, its index, unnamed.
     if unnamed := [n for n, name in enumerate(names) if n and not name and tallies[f"_c{n}"].counts]:
@@ -42,47 +68,71 @@ def read_csv(spark: SparkSession, uri: str, parts: Sequence[str], given: Mapping
     columns = []
     for position, name in enumerate(names):
         source = f"_c{position}"
-        tally = tallies[source]
-        if "undecoded" in tally.counts and "encoding" not in options:
+        tally, known = tallies[source], wanted.type_of(name or source)
+        if "undecoded" in tally.counts and "encoding" not in options and known != "ignored":
             raise encoding_error(uri, f"column {name!r} holds {tally.examples['undecoded']!r}")
         if not name and not tally.counts:
             continue  # a separator at the end of each line
-        if name in as_text:
+        if wanted.gives_days(name) and known in (None, "time", "ignored"):
+            known = "day"
+        if known == "text" or (name in as_text and known not in ("number", "time")):
             typed = F.col(source)
-        elif (dates := _patterned_dates(text, source, tally, options, name)) is not None:
+        elif known != "number" and (dates := _patterned_dates(text, source, tally, options, name, known)) is not None:
             typed = dates
         else:
-            typed = _cast(F.col(source), column_type(tally, name or source, uri), decimal, zone)
+            kind = column_type(tally, name or source, uri, known)
+            typed = _cast(F.col(source), tally, kind, decimal, wanted.timezone)
         columns.append(typed.alias(name or source))
-    return text.select(*columns, *map(column, text.columns[len(names) + 1 :]))
+    own = {name.lower() for name in names}
+    return text.select(*columns, *(column(f.name) for f in listing.partitions if f.name.lower() not in own))
 
 
-def _shared_layout(uri: str, parts: Sequence[str], options: Mapping[str, str]) -> tuple[str, list[str]]:
-    layouts = {part: layout for part in parts if (layout := read_layout(part, options))[1]}
-    if not layouts:
-        raise DataNotReadyError(f"{uri} is empty: it has not even a header. Export it again.")
-    first = next(iter(layouts))
-    sep, names = layouts[first]
-    for part, layout in layouts.items():
-        if layout != (sep, names):
-            raise RarecutError(f"{part} and {first} have different headers. Give all files the same, in one order.")
-    lowercase = [name.lower() for name in names]
-    if repeated := [name for name in names if name and lowercase.count(name.lower()) > 1]:
-        raise header_error(uri, f"it names {repeated[0]!r} more than once")
-    return sep, names
+def _shared_layout(listing: Listing, options: Mapping[str, str], wanted: Wanted) -> Layout:
+    """The first file's, with the titles of all."""
+    first, shared = None, None
+    for part in listing.parts:
+        # Most folders need one sniff.
+        known = {**options, "sep": shared.sep} if shared and len(shared.names) > 1 else options
+        try:
+            layout = read_layout(part, known, wanted.columns)
+        except RarecutError:
+            layout = read_layout(part, options, wanted.columns)
+        if layout and not shared:
+            first, shared = part, layout
+        elif layout and shared:
+            if layout != shared:
+                raise RarecutError(f"{part} and {first} have different headers. Give all files the same, in one order.")
+            shared.above.extend(layout.above)
+    if not shared:
+        raise DataNotReadyError(f"{listing.uri} is empty: it has not even a header. Export it again.")
+    lowercase = [name.lower() for name in shared.names]
+    if repeated := [name for name in shared.names if name and lowercase.count(name.lower()) > 1]:
+        raise header_error(listing.uri, f"it names {repeated[0]!r} more than once")
+    return shared
 
 
-def _as_text(spark: SparkSession, uri: str, parts: Sequence[str], width: int, options: Mapping[str, str]) -> DataFrame:
-    """The columns _c0 and onwards, RAGGED, then any partition columns. Empty rows are left out."""
-    cells = [f"_c{position}" for position in range(width)]
-    schema = StructType([StructField(name, StringType()) for name in [*cells, RAGGED]])
+def _break_lines(parts: Sequence[str], options: Mapping[str, str]) -> bool:
+    """Whether values span lines, with every quote closed as it should be: one left open would swallow rows."""
+    try:
+        return sum(quoted_line_breaks(part, options) for part in parts) > 0
+    except csv.Error:
+        return False
+
+
+def _as_text(spark: SparkSession, listing: Listing, layout: Layout, options: Mapping[str, str]) -> DataFrame:
+    """The columns _c0 and onwards, RAGGED, then any partition columns. Titles and empty rows are left out."""
+    cells = [f"_c{position}" for position in range(len(layout.names))]
     own = {"mode": "PERMISSIVE", "inferSchema": "false", "columnNameOfCorruptRecord": RAGGED}
-    if all(part.startswith(uri + "/") for part in parts):
-        own["basePath"] = spark_path(uri)
-    text = spark.read.options(**{**options, **own}).csv([literal_path(part) for part in parts], schema=schema)
+    reader = listing.reader(spark, [StructField(name, StringType()) for name in [*cells, RAGGED]])
+    text = reader.options(**{**options, **own}).csv([literal_path(part) for part in listing.parts])
     if options.get("mode", "").upper() == "DROPMALFORMED":
         text = text.where(F.col(RAGGED).isNull())
-    return text.where(F.trim(F.concat_ws("", *cells)) != "")
+    # Spark skips one line and no more, so the others are known by their content.
+    above = {re.sub(r'[\s"]', "", "".join(row[: len(cells)]), flags=re.ASCII) for row in layout.above}
+    content = F.concat_ws("", *cells)
+    if above:
+        text = text.where(~F.regexp_replace(content, r'[\s"]', "").isin(sorted(above)))
+    return text.where(F.trim(content) != "")
 
 
 def _decimal_mark(spark: SparkSession, locale: str) -> str:
@@ -122,7 +172,7 @@ def _text_columns(names: list[str], options: Mapping[str, str]) -> list[str]:
 
 
 def _patterned_dates(
-    text: DataFrame, source: str, tally: CellForms, options: Mapping[str, str], name: str
+    text: DataFrame, source: str, tally: CellForms, options: Mapping[str, str], name: str, known: str | None
 ) -> Column | None:
     """The column as dates or times, if its cells follow the user's dateFormat or timestampFormat."""
     forms = set(tally.counts) - {"missing"}
@@ -130,6 +180,9 @@ def _patterned_dates(
     if not patterns or not forms or forms <= TIMES:
         return None
     cell = _filled(F.col(source))
+    # A night's time column may hold stray words, which leave their rows undated.
+    is_lenient = known == "day" and forms & {"other_date", "respelt"}
+    must_fit = cell.rlike(f"^{OTHER_DATE}$") if is_lenient else cell.isNotNull()
     misfit = None
     for key, pattern in patterns.items():
         zoned = bool(re.search(r"[VzOXxZ]", re.sub(r"'[^']*'", "", pattern)))
@@ -137,10 +190,10 @@ def _patterned_dates(
         reading = {"sep": "\x1f", "dateFormat": pattern, "timestampFormat": pattern, "timestampNTZFormat": pattern}
         parsed = F.from_csv(cell, f"x {kind}", {**reading, "enableDateTimeParsingFallback": "false"})["x"]
         with explained(f"use --csv-option {key}={pattern}", "Give a pattern such as d/M/yyyy H:mm:ss."):
-            misfit = text.where(cell.isNotNull() & parsed.isNull()).select(cell).first()
+            misfit = text.where(must_fit & parsed.isNull()).select(cell).first()
         if misfit is None:
             return parsed
-    if misfit and "other_date" in forms and forms <= TIMES | {"other_date"}:
+    if misfit and known != "ignored" and "other_date" in forms and tally.forms <= TIMES | {"other_date"}:
         tried = " or ".join(f"{key}={pattern}" for key, pattern in patterns.items())
         raise RarecutError(f"Column {name!r} holds {misfit[0]!r}, which does not fit {tried}. Mend that --csv-option.")
     return None
@@ -150,10 +203,18 @@ def _filled(cell: Column) -> Column:
     return F.when(~F.trim(cell).rlike(f"^({MISSING})?$"), F.trim(cell))
 
 
-def _cast(cell: Column, kind: str, decimal: str | None, zone: str) -> Column:
+def _cast(cell: Column, tally: CellForms, kind: str, decimal: str | None, zone: str) -> Column:
     if kind == "string":
         return cell
     value = _filled(cell)
+    if kind == "double" and "boolean" in tally.forms:
+        value = F.when(F.lower(value) == "true", "1").when(F.lower(value) == "false", "0").otherwise(value)
+    if kind in TIMES and "respelt" in tally.counts:
+        for pattern, replacement in TO_ISO:
+            value = F.regexp_replace(value, pattern, replacement.replace("\\", "$"))
+    if kind in TIMES and tally.forms - TIMES:
+        value = F.regexp_extract(value, f"^{DAY}({CLOCK}({ZONE})?)?$", 0)
+        value = F.when(F.try_to_timestamp(F.substring(value, 1, 10)).isNotNull(), value)
     if kind in ("bigint", "double") and decimal:
         value = F.translate(F.regexp_replace(value, group_marks(decimal), ""), ",", ".")
     if kind == "bigint":

@@ -13,7 +13,7 @@ from rarecut.errors import RarecutError, suggestion
 from rarecut.lake import times
 from rarecut.lake.names import column
 
-PARTITION_DAY = r"^(\d{4})(?:-(\d\d?)-(\d\d?)|(\d\d)(\d\d))(?:[T ].*)?$"
+PARTITION_DAY = r"(\d{4})(?:-(\d\d)-(\d\d)(?:[T ].*)?|(\d\d)(\d\d))$"
 
 
 @dataclass(frozen=True)
@@ -57,23 +57,23 @@ class Days:
         )
 
 
-def rows_of_days(frame: DataFrame, days: Days, table: str) -> DataFrame:
+def rows_of_days(frame: DataFrame, days: Days) -> DataFrame:
     """The rows of those days and the rows that have no day. A column that holds no days is the caller's to refuse."""
     types = {field.name: field.dataType for field in frame.schema}
     own_partition = F.lit(True)
-    if days.partition:
-        if days.partition not in types:
-            raise no_such_partition(days.partition, table, frame.columns)
+    if days.partition in types:  # a pattern's folders give no column
         partition = column(days.partition), types[days.partition]
         frame = frame.where(_partitions_within(*partition, days, *days.partition_span()))
         own_partition = _partitions_within(*partition, days, days.first or date.min, days.last or date.max)
     if not isinstance(held := types.get(days.column), times.HAS_DAYS):
         return frame
     time = column(days.column), held, days.timezone
-    undated = times.undated(*time)
-    # A scan takes an OR whole or not at all, so the bounds go in a condition of their own.
-    frame = frame.where(times.bounds(*time, days.first, days.last) | undated)
-    return frame.where(times.within(*time, days.first, days.last) | (undated & own_partition))
+    frame = frame.where(times.bounds(*time, days.first, days.last) | times.undated(*time))
+    # A scan takes an OR whole or not at all, and Spark would merge a second OR into the first.
+    is_inside = times.day(*time).between(
+        *(times.literal(end) for end in (days.first or date.min, days.last or date.max))
+    )
+    return frame.where(F.coalesce(is_inside, own_partition))
 
 
 def no_such_partition(name: str, table: str, known: list[str]) -> RarecutError:
@@ -101,7 +101,7 @@ def _partitions_within(value: Column, held: T.DataType, days: Days, first: date,
         inside = dashed | compact
     elif isinstance(held, times.HAS_DAYS):
         # A folder named by a midnight is read in the session's zone, so only that zone gives its day back.
-        inside = value.cast("date").between(F.lit(str(first)).cast("date"), F.lit(str(last)).cast("date"))
+        inside = value.cast("date").between(times.literal(first), times.literal(last))
     else:
         raise RarecutError(
             f"--date-partition {days.partition!r} holds {held.simpleString()}. Name a column of dates, ISO text or "

@@ -1,82 +1,186 @@
-"""A plain Parquet folder as an output: files at its top, or one folder for each day."""
+"""A plain Parquet folder as an output: files at its top, or one folder for each day.
 
+A night never walks the other days. It learns their columns from RECORDS, a hidden folder with one small file for each
+schema that a day was written in. Writers only add to it, so runs at once lose none of each other's columns.
+"""
+
+import hashlib
+import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from rarecut.errors import RarecutError
 from rarecut.filesystem import files
 from rarecut.lake import swap
-from rarecut.lake.names import Day, explained, is_hidden, literal_path, spark_path
+from rarecut.lake.footers import has_int96, parquet_footer
+from rarecut.lake.listing import list_table
+from rarecut.lake.names import Day, is_hidden, literal_path, spark_path
+from rarecut.lake.parquet_tables import read_parquet
+from rarecut.lake.wanted import Wanted
 
-OWN_FILE = re.compile(r"([^/]*score_date=[\d-]{10}/)?(part-[^/]*|columns)\.parquet")
-
-
-def parquet_footer(uri: str) -> pq.FileMetaData:
-    system, path = files.locate(uri)
-    try:
-        with system.open(path) as file:
-            return pq.read_metadata(file)
-    except pa.ArrowInvalid as error:
-        raise RarecutError(f"{uri} is not a whole Parquet file: {error} Write it again, or move it away.") from None
+DAY_FOLDER = r"[^/]*score_date=[\d-]{10}"
+OWN_FILE = re.compile(rf"({DAY_FOLDER}/)?(part-[^/]*|columns)\.parquet")
+RECORDS = ".columns"
+# What Spark escapes in a folder's name, and a first character that would hide it.
+ESCAPED = re.compile(r"""^[._]|[\x00-\x1f\x7f"#%'*/:=?\\{\[\]^]""")
 
 
 @dataclass
 class ParquetFolder:
+    """`day` is the one that this run replaces, if any."""
+
     spark: SparkSession
     uri: str
+    day: Day | None = None
 
-    def read(self) -> DataFrame | None:
+    def schema(self) -> T.StructType | None:
+        """The columns in the files: none if every file is broken, and None if there is no table."""
         swap.finish_interrupted(self.uri)
         system, path = files.locate(self.uri)
-        if not (present := files.sizes(self.uri)) and not system.isfile(path):
+        if system.isfile(path):
+            raise self._not_scored("it is a file")
+        if self.day and self._days():
+            own = self._folder_of(self.day)
+            present = [name for name in self._entries() if not re.fullmatch(DAY_FOLDER, name)]
+            self._refuse_strangers([*present, *(f"{own}/{name}" for name in files.sizes(files.join(self.uri, own)))])
+            return _merged(self._schemas())
+        if not (everything := [name for name in files.sizes(self.uri) if not name.startswith(RECORDS + "/")]):
             return None
-        parts = self._parts(present)
-        strangers = [name for name in parts if not OWN_FILE.fullmatch(name)]
-        if strangers or not parts:
-            what = f"it holds {(strangers or list(present))[0]!r}" if present else "it is a file"
-            raise RarecutError(f"{self.uri} is not a scored table: {what}. Choose another --output, or move it away.")
-        parquet_footer(files.join(self.uri, parts[0]))
-        with explained(f"read the output {self.uri}", "Choose another --output, or move it away."):
-            frame = self.spark.read.parquet(literal_path(self.uri), mergeSchema=True)
-            _ = frame.schema
-        return frame
+        self._refuse_strangers(everything)
+        if not (parts := _visible(everything)):
+            raise self._not_scored(f"it holds {everything[0]!r}")
+        if self._days():
+            return _merged(self._schemas())
+        return _spark_schema(self._first_footer([""]) or parquet_footer(files.join(self.uri, parts[0])))
 
     def partitions(self) -> list[str]:
-        return list({unquote(name.partition("=")[0]) for name in files.names(self.uri) if "=" in name})
+        return list({unquote(name.partition("=")[0]) for name in self._days()})
+
+    def has_other_days(self, day: Day) -> bool:
+        return bool(set(self._days()) - {self._folder_of(day)})
+
+    def has_mixed_types(self) -> bool:
+        """Whether days that were written at once gave a column different types."""
+        typed = {(field.name.lower(), field.dataType.simpleString()) for s in self._schemas() for field in s}
+        return len(typed) > len(dict(typed))
+
+    def read(self, timezone: str = "UTC") -> DataFrame:
+        return read_parquet(self.spark, list_table(self.uri, Wanted()), Wanted(timezone=timezone))
+
+    def read_day(self, day: Day) -> DataFrame | None:
+        """None if the day has no whole file."""
+        folder = self._folder_of(day)
+        if not (footer := self._first_footer([folder])):
+            return None
+        rows = self.spark.read.schema(_spark_schema(footer)).parquet(literal_path(files.join(self.uri, folder)))
+        return rows.withColumn(day.column, day.value)
+
+    def version_of(self, day: Day, name: str) -> int | None:
+        """The first value of a column in the day's whole files."""
+        for uri, footer in self._footers(self._folder_of(day)):
+            system, path = files.locate(uri)
+            with suppress(OSError, pa.ArrowInvalid), system.open(path) as file:  # a whole footer over damaged rows
+                if footer.num_rows:
+                    return next(pq.ParquetFile(file).iter_batches(1, columns=[name]))[name][0].as_py()
+        return None
+
+    def read_other_days(self, day: Day) -> DataFrame:
+        listing = list_table(self.uri, Wanted())
+        own = files.join(self.uri, self._folder_of(day))
+        others = [part for part in listing.parts if files.parent(part) != own]
+        return read_parquet(self.spark, listing.only(others), Wanted())
 
     def replace(self, rows: DataFrame, partition: str | None) -> None:
-        before = self._parts(files.sizes(self.uri))
+        before = _visible(files.sizes(self.uri))
+        self._refuse_strangers(before)
         with self._work_folder() as work:
-            rows.write.parquet(spark_path(files.join(work, swap.ROWS)), partitionBy=partition)
-            if partition and self._parts(files.sizes(self.uri)) != before:
-                raise RuntimeError(f"Another run changed {self.uri} while all its days were written. Run again.")
+            new = files.join(work, swap.ROWS)
+            rows.write.parquet(spark_path(new), partitionBy=partition)
+            if partition:
+                _uncover_days(new, partition)
+                _record(new, rows.drop(partition).schema)
+                if _visible(files.sizes(self.uri)) != before:
+                    raise RuntimeError(f"Another run changed {self.uri} while all its days were written. Run again.")
             swap.swap(self.uri, work)
 
     def replace_day(self, rows: DataFrame, day: Day) -> None:
-        partition = f"{quote(day.column)}={day.date.isoformat()}"
         rows = rows.drop(day.column)
+        # Records are listed before days and written after them, so that no rival's is taken for outdated.
+        records = self._records()
+        outdated = [] if self.has_other_days(day) else records
         with self._work_folder() as work:
             rows.write.parquet(spark_path(files.join(work, swap.ROWS)))
-            swap.swap(self.uri, work, partition)
-            self._show_all_columns(rows, work)
+            swap.swap(self.uri, work, self._folder_of(day))
+            own = _record(self.uri, rows.schema)
+            for record in set(outdated) - {own}:
+                files.remove(record)
+            self._show_all_columns(work)
 
-    def _show_all_columns(self, rows: DataFrame, work: str) -> None:
+    def _show_all_columns(self, work: str) -> None:
         """Spark and pandas take a folder's columns from its first file, so put an empty one first if that lacks any."""
-        first = files.join(self.uri, self._parts(files.sizes(self.uri))[0])
-        with suppress(FileNotFoundError):  # that day is being replaced, by a run that will look for itself
-            if set(rows.columns) <= set(parquet_footer(first).schema.to_arrow_schema().names):
+        written = False
+        while footer := self._first_footer(first := self._days()[:1]):
+            schema = _merged(self._schemas())
+            shown = set(map(str.lower, _spark_schema(footer).names))
+            # pandas would read every day's times as it reads INT96: in nanoseconds, which end in 2262.
+            if shown.issuperset(map(str.lower, schema.names)) and (written or not has_int96(footer)):
                 return
             folder = files.join(work, "columns")
-            rows.limit(0).write.parquet(spark_path(folder))
-            empty = files.read_bytes(files.join(folder, self._parts(files.sizes(folder))[0]))
-            files.write_bytes(files.join(files.parent(first), "columns.parquet"), empty)
+            self.spark.createDataFrame([], schema).limit(0).write.parquet(spark_path(folder), "overwrite")
+            empty = files.read_bytes(files.join(folder, _visible(files.sizes(folder))[0]))
+            # If that day is being replaced, its writer will look for itself.
+            if not files.write_in_folder(files.join(self.uri, first[0], "columns.parquet"), empty):
+                return
+            written = True
+
+    def _schemas(self) -> list[T.StructType]:
+        """The recorded ones, and those of the first and last readable days, which older releases did not record."""
+        days = self._days()
+        footers = self._first_footer(days), self._first_footer(reversed(days))
+        schemas = [_spark_schema(footer) for footer in footers if footer]
+        for record in self._records():
+            with suppress(FileNotFoundError, ValueError):  # replaced or damaged: the days' own files remain
+                schemas.append(T.StructType.fromJson(json.loads(files.read_bytes(record))))
+        return schemas
+
+    def _first_footer(self, folders: Iterable[str]) -> pq.FileMetaData | None:
+        return next((footer for folder in folders for _, footer in self._footers(folder)), None)
+
+    def _footers(self, folder: str) -> Iterator[tuple[str, pq.FileMetaData]]:
+        for name in filter(OWN_FILE.fullmatch, files.names(files.join(self.uri, folder))):
+            uri = files.join(self.uri, *filter(None, [folder]), name)
+            with suppress(RarecutError, FileNotFoundError, IsADirectoryError):  # broken, or being replaced
+                yield uri, parquet_footer(uri)
+
+    def _records(self) -> list[str]:
+        return [files.join(self.uri, RECORDS, name) for name in _visible(files.names(files.join(self.uri, RECORDS)))]
+
+    def _entries(self) -> list[str]:
+        return _visible(files.names(self.uri))
+
+    def _days(self) -> list[str]:
+        return list(filter(re.compile(DAY_FOLDER).fullmatch, self._entries()))
+
+    def _folder_of(self, day: Day) -> str:
+        """A day keeps the spelling that it has."""
+        same = (name for name in self._days() if unquote(name) == f"{day.column}={day.date}")
+        return next(same, f"{_escaped(day.column)}={day.date}")
+
+    def _refuse_strangers(self, names: Iterable[str]) -> None:
+        if strangers := [name for name in _visible(names) if not OWN_FILE.fullmatch(name)]:
+            raise self._not_scored(f"it holds {strangers[0]!r}")
+
+    def _not_scored(self, reason: str) -> RarecutError:
+        return RarecutError(f"{self.uri} is not a scored table: {reason}. Choose another --output, or move it away.")
 
     @contextmanager
     def _work_folder(self) -> Iterator[str]:
@@ -86,6 +190,40 @@ class ParquetFolder:
         finally:
             swap.clear(self.uri, work)
 
-    @staticmethod
-    def _parts(names: Iterable[str]) -> list[str]:
-        return [name for name in names if not any(map(is_hidden, name.split("/")))]
+
+def _visible(names: Iterable[str]) -> list[str]:
+    return [name for name in names if not any(map(is_hidden, name.split("/")))]
+
+
+def _escaped(name: str) -> str:
+    return ESCAPED.sub(lambda found: f"%{ord(found[0]):02X}", name)
+
+
+def _uncover_days(table: str, partition: str) -> None:
+    """Spark leaves a first dot or underscore in a folder's name, which readers then pass over."""
+    for name in files.names(table):
+        if partition[0] in "._" and re.fullmatch(DAY_FOLDER, name):
+            for part in files.sizes(files.join(table, name)):
+                files.copy(files.join(table, name, part), files.join(table, _escaped(name[0]) + name[1:], part))
+            files.remove(files.join(table, name))
+
+
+def _record(table: str, schema: T.StructType) -> str:
+    content = _merged([schema]).json().encode()
+    uri = files.join(table, RECORDS, hashlib.sha256(content).hexdigest()[:16])
+    files.write_bytes(uri, content)
+    return uri
+
+
+def _spark_schema(footer: pq.FileMetaData) -> T.StructType:
+    if written := (footer.metadata or {}).get(b"org.apache.spark.sql.parquet.row.metadata"):
+        return T.StructType.fromJson(json.loads(written))
+    return from_arrow_schema(footer.schema.to_arrow_schema(), prefer_timestamp_ntz=True)
+
+
+def _merged(schemas: Iterable[T.StructType]) -> T.StructType:
+    fields: dict[str, T.StructField] = {}
+    for schema in schemas:
+        for field in schema:
+            fields.setdefault(field.name.lower(), T.StructField(field.name, field.dataType))
+    return T.StructType(list(fields.values()))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException, IllegalArgumentException, ParseException, PySparkException
-from pyspark.sql import Column
+from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 
 from rarecut.errors import RarecutError
@@ -29,7 +29,15 @@ class Day:
     date: date
 
     @property
-    def condition(self) -> str:
+    def value(self) -> Column:
+        return F.lit(self.date.isoformat()).cast("date")
+
+    @property
+    def condition(self) -> Column:
+        return column(self.column) == self.value
+
+    @property
+    def sql(self) -> str:
         return f"{quoted(self.column)} = DATE '{self.date.isoformat()}'"
 
 
@@ -39,11 +47,19 @@ def is_path(name: str) -> bool:
 
 def is_hidden(name: str) -> bool:
     """Whether Spark passes over a file or folder of this name."""
-    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+    return name.startswith(".") or (name.startswith("_") and "=" not in name) or name.endswith("._COPYING_")
 
 
 def quoted(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
+
+
+def verbatim(spark: SparkSession, sql: str) -> str:
+    """SQL in which ${x} stays as it is. Spark would put a setting there, even inside quotes, and has no escape."""
+    unset = "${rarecut.unset}"
+    if "${" not in sql or spark.sql(f"SELECT '{unset}'").collect()[0][0]:
+        return sql
+    return sql.replace("${", "$" + unset + "{")  # Spark makes one pass, which joins the two characters again
 
 
 def column(name: str) -> Column:
@@ -63,6 +79,8 @@ def catalog_name(name: str) -> str:
     """The name with every part quoted, which makes it safe inside a statement."""
     if not re.fullmatch(rf"({NAME_PART})(\.({NAME_PART}))*", name):
         raise RarecutError(f"{name!r} is neither a catalog name nor a path that exists. For a path, write ./{name}.")
+    if "${" in name:
+        raise RarecutError(f"Spark would take the ${{...}} in the table name {name!r} for a setting. Use another name.")
     return ".".join(part if part.startswith("`") else quoted(part) for part in re.findall(NAME_PART, name))
 
 

@@ -5,18 +5,20 @@ import re
 import warnings
 from collections.abc import Iterable
 from datetime import date as Date
+from functools import cache
 from pathlib import Path
 
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from rarecut.errors import RarecutError, RarecutWarning, suggestion
 from rarecut.filesystem import files
 from rarecut.lake import swap
 from rarecut.lake.folders import ParquetFolder
-from rarecut.lake.names import Day, catalog_name, column, explained, is_path
+from rarecut.lake.names import Day, catalog_name, explained, is_path
 from rarecut.lake.schemas import common_schema, conform, retyped, scored_prefixes
 from rarecut.lake.tables import CatalogTable, describe, table_at, table_format, table_named
+from rarecut.lake.timestamps import in_microseconds
 
 FORMATS = ("parquet", "delta", "iceberg")
 ELSEWHERE = "Choose another --output."
@@ -25,7 +27,28 @@ ELSEWHERE = "Choose another --output."
 class Output:
     """A scored table, or one day of it, about to be written. Its guards run at once, before any scoring.
 
-    `inputs` names the tables and folders that the run reads.
+    Parameters
+    ----------
+    spark : SparkSession
+    name : str or path
+        A catalog name or a folder.
+    format : {"parquet", "delta", "iceberg"}, optional
+        For a new table. An existing one keeps its own.
+    date : date, optional
+        The day to replace. Without it, the whole table is replaced.
+    overwrite : bool
+        Whether a table of days may give way to one without, and the reverse.
+    inputs : iterable of str or path
+        The tables and folders that the run reads, which the output must not overlap.
+    prefix : str
+        What the names of the scored columns begin with.
+
+    Examples
+    --------
+    >>> import datetime, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     print(Output(spark, f"{folder}/scored", date=datetime.date(2025, 3, 1)).version_of_day())
+    None
     """
 
     def __init__(
@@ -46,14 +69,13 @@ class Output:
         self._uri = files.absolute(name) if is_path(self._name) else None
         self._refuse_inputs(spark, inputs)
         self._table = self._open_path(spark, self._uri, format) if self._uri else self._open_name(spark, format)
-        self._days = self._days_to_keep(self._table.read())
+        self._is_joining = self._joins_days(self._table.schema())
 
     def version_of_day(self) -> int | None:
-        """The model version that the day was last published with, if it has been."""
-        if self._days is None or self._day is None:
+        """The model version that the day was last published with, if it has been and can still be read."""
+        if not self._is_joining or self._day is None:
             return None
-        rows = self._days.where(self._day.condition).select(column(self._prefix + "model_version")).take(1)
-        return rows[0][0] if rows else None
+        return self._table.version_of(self._day, self._prefix + "model_version")
 
     def staging_folder(self) -> str | None:
         """A hidden folder beside the output, for rows that must be seen before they are published."""
@@ -64,49 +86,57 @@ class Output:
 
         `timezone` settles a day whose times have no zone in a table whose times have one, and the reverse.
         """
-        day = self._day
+        day, table = self._day, self._table
         partition = day.column if day else None
         if day:
-            frame = frame.withColumn(day.column, F.lit(day.date.isoformat()).cast("date"))
-        with explained(f"write {self._name}", "Mend that, or choose another --output."):
-            if isinstance(self._table, CatalogTable):
-                self._table.ensure_exists(frame, partition)
-            table = self._table.read()  # again, since another run may have published meanwhile
-            days = self._days_to_keep(table)
-            if day and days is not None:
-                self._join_days(frame, days.where(~F.expr(day.condition)), day, timezone)
-            elif day and table is None:
-                self._table.replace_day(frame, day)
+            frame = frame.withColumn(day.column, day.value)
+        with explained(f"write {self._name}", "Mend that, or choose another --output."), in_microseconds(table.spark):
+            if isinstance(table, CatalogTable):
+                table.ensure_exists(frame, partition)
+            schema = table.schema()  # again, since another run may have published meanwhile
+            is_joining = self._joins_days(schema)
+            if not day or (schema is not None and not is_joining):
+                table.replace(frame, partition)
+            elif schema is None or (isinstance(table, ParquetFolder) and not table.has_other_days(day)):
+                table.replace_day(frame, day)
             else:
-                self._table.replace(frame, partition)
+                self._join_days(frame, schema, day, timezone)
+            if day and isinstance(table, ParquetFolder) and table.has_mixed_types():
+                self._warn_of_rewriting("Days that were written at once differ in their types")
+                table.replace(table.read(timezone), partition)
 
     def published(self) -> DataFrame:
         """The rows that `publish` wrote."""
-        table = self._table.read()
-        if table is None:
+        rows = self._table.read_day(self._day) if self._day else self._table.read()
+        if rows is None:
             raise RuntimeError(f"{self._name} is gone, just after it was written. Run again.")
-        return table.where(self._day.condition) if self._day else table
+        return rows
 
-    def _join_days(self, frame: DataFrame, others: DataFrame, day: Day, timezone: str) -> None:
-        schema = common_schema(others, frame)
+    def _join_days(self, frame: DataFrame, present: T.StructType, day: Day, timezone: str) -> None:
+        other_days = cache(lambda: self._table.read_other_days(day))
+        schema = common_schema(present, other_days, frame)
         rows = conform(frame, schema, timezone)
-        if widened := retyped(others, schema):
-            message = f"This day needs a wider type for {', '.join(widened)}, so all of {self._name} is written again."
-            warnings.warn(message, RarecutWarning, stacklevel=3)
-            self._table.replace(conform(others, schema, timezone).unionByName(rows), day.column)
+        if widened := retyped(present, schema):
+            self._warn_of_rewriting(f"This day needs a wider type for {', '.join(widened)}")
+            self._table.replace(conform(other_days(), schema, timezone).union(rows), day.column)
         else:
             self._table.replace_day(rows, day)
 
-    def _days_to_keep(self, table: DataFrame | None) -> DataFrame | None:
-        """The dated table that this day joins, or None if there is none or all of it may go."""
-        if table is None:
-            return None
-        if not (prefixes := scored_prefixes(table.columns)):
+    def _warn_of_rewriting(self, reason: str) -> None:
+        warnings.warn(f"{reason}, so all of {self._name} is written again.", RarecutWarning, stacklevel=4)
+
+    def _joins_days(self, schema: T.StructType | None) -> bool:
+        """Whether this day joins a dated table. If not, there is no table or all of it may go."""
+        if schema is None:
+            return False
+        partitions = self._table.partitions() if isinstance(self._table, ParquetFolder) else schema.names
+        # Of days whose files are all broken, only the folders' names are left to go by.
+        prefixes = scored_prefixes(schema.names) if schema.names else [p.removesuffix("score_date") for p in partitions]
+        if not prefixes:
             raise RarecutError(f"{self._name} is not a scored table, so it is never overwritten. {ELSEWHERE}")
-        partitions = self._table.partitions() if isinstance(self._table, ParquetFolder) else table.columns
         dated = [prefix for prefix in prefixes if prefix + "score_date" in partitions]
         if self._day and self._prefix in dated:
-            return table
+            return True
         if self._day and dated:
             raise RarecutError(f"{self._name} has days scored with --prefix {dated[0]!r}. Use that one. {ELSEWHERE}")
         if self._day and not self._overwrite:
@@ -119,15 +149,15 @@ class Output:
                 f"{self._name} holds days that were scored with --date, and this run has none. "
                 "Add --date DAY to replace one day, or --overwrite to replace them all."
             )
-        return None
+        return False
 
     def _open_path(self, spark: SparkSession, uri: str, wanted: str | None) -> ParquetFolder | CatalogTable:
         root = Path(uri).is_mount() if files.is_local(uri) else uri.count("/") < 3
         if root or re.fullmatch(r"/Volumes(/[^/]+){3}", uri):
             raise RarecutError(f"{uri} is the top of a file system, with no room to stage beside it. Use {uri}/scored.")
-        folder = ParquetFolder(spark, uri)
+        folder = ParquetFolder(spark, uri, self._day)
         found = table_format(uri)
-        if found is None and wanted not in (None, "parquet") and folder.read() is not None:
+        if found is None and wanted not in (None, "parquet") and folder.schema() is not None:
             found = "parquet"
         format = self._settle_format(found, wanted) or "parquet"
         self._refuse_nesting(uri)

@@ -1,6 +1,6 @@
 """What makes a table a scored table, and how days with other columns or types become one."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 
 from pyspark.sql import Column, DataFrame
@@ -8,10 +8,13 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rarecut.errors import RarecutError
-from rarecut.lake.names import column, quoted
+from rarecut.lake.names import column
 
 SCORED_COLUMNS = ("score", "flag_probability", "flagged", "score_status", "model_version", "scorer_version")
 TIMESTAMPS = {T.TimestampType(), T.TimestampNTZType()}
+WHOLE: tuple[T.DataType, ...] = (T.LongType(), T.IntegerType(), T.ShortType(), T.ByteType())
+WIDEST_FIRST = (T.StringType(), T.TimestampType(), T.TimestampNTZType(), T.DoubleType(), *WHOLE)
+LazyFrame = Callable[[], DataFrame]
 
 
 def scored_prefixes(columns: Iterable[str]) -> list[str]:
@@ -27,25 +30,45 @@ def wall_clock(micros: Column) -> Column:
     return F.expr("TIMESTAMP_NTZ '1970-01-01 00:00:00'") + F.make_dt_interval(F.lit(0), F.lit(0), F.lit(0), seconds)
 
 
-def common_schema(table: DataFrame, day: DataFrame) -> T.StructType:
-    """The table's columns and then the day's new ones, in types that hold the values of both exactly."""
+def common_schema(table: T.StructType, other_days: LazyFrame, day: DataFrame) -> T.StructType:
+    """The table's columns and then the day's new ones, in types that hold the values of both exactly.
+
+    The other days are read only if the day does not fit their types.
+    """
     incoming = {field.name.lower(): field for field in day.schema}
     fields = []
-    for field in table.schema:
-        new = incoming.pop(field.name.lower(), field)
-        same = new.dataType.simpleString() == field.dataType.simpleString()
-        fields.append(T.StructField(field.name, field.dataType if same else _common_type(table, field, day, new)))
+    for old in table:
+        new = incoming.pop(old.name.lower(), old)
+        both_times = {old.dataType, new.dataType} == TIMESTAMPS
+        kind = old.dataType if both_times else common_type([(new, lambda: day), (old, other_days)], old.dataType)
+        if kind is None:
+            raise RarecutError(
+                f"Column {new.name!r} is {new.dataType.simpleString()} in this day and {old.dataType.simpleString()} "
+                "in the output's other days, and no type holds both exactly. Cast it in the input, or write to "
+                "another --output."
+            )
+        fields.append(T.StructField(old.name, kind))
     return T.StructType(fields + list(incoming.values()))
 
 
-def retyped(frame: DataFrame, schema: T.StructType) -> list[str]:
-    """The frame's columns that have another type in the schema."""
+def common_type(
+    held: Sequence[tuple[T.StructField, LazyFrame]], preferred: T.DataType | None = None
+) -> T.DataType | None:
+    """A type that holds every value of a column in each of several frames, if there is one."""
+    present = {field.dataType for field, _ in held}
+    widest_first = sorted(present, key=lambda kind: ([*WIDEST_FIRST, kind].index(kind), kind.simpleString()))
+    candidates = dict.fromkeys([*([] if preferred is None else [preferred]), *widest_first, T.DoubleType()])
+    return next((kind for kind in candidates if all(_holds(kind, *each) for each in held)), None)
+
+
+def retyped(table: T.StructType, schema: T.StructType) -> list[str]:
+    """The table's columns that have another type in the schema."""
     wanted = {field.name.lower(): field.dataType.simpleString() for field in schema}
-    return [name for name, kind in frame.dtypes if kind != wanted[name.lower()]]
+    return [field.name for field in table if field.dataType.simpleString() != wanted[field.name.lower()]]
 
 
 def conform(frame: DataFrame, schema: T.StructType, timezone: str) -> DataFrame:
-    """The frame in a schema that `common_schema` gave, with nulls in the columns that it lacks."""
+    """The frame in a schema of common types, with nulls in the columns that it lacks."""
     present = {field.name.lower(): field for field in frame.schema}
 
     def converted(field: T.StructField) -> Column:
@@ -55,9 +78,13 @@ def conform(frame: DataFrame, schema: T.StructType, timezone: str) -> DataFrame:
         value = column(source.name)
         if source.dataType.simpleString() == field.dataType.simpleString():
             return value
-        if {source.dataType, field.dataType} != TIMESTAMPS:
-            castable = _is_convertible(source.dataType, field.dataType)
+        if not _is_same_time(source.dataType, field.dataType):
+            castable = _is_convertible(source.dataType, field.dataType) or field.dataType == T.StringType()
             return (value if castable else F.lit(None)).cast(field.dataType)
+        if source.dataType == T.DateType():
+            value = value.cast("timestamp_ntz")
+            if field.dataType == T.TimestampNTZType():
+                return value
         if field.dataType == T.TimestampType():
             return F.concat(value.cast("string"), F.lit(" " + timezone)).cast("timestamp")
         return F.convert_timezone(F.lit("UTC"), F.lit(timezone), wall_clock(F.unix_micros(value)))
@@ -65,16 +92,9 @@ def conform(frame: DataFrame, schema: T.StructType, timezone: str) -> DataFrame:
     return frame.select(*(converted(field).alias(field.name) for field in schema))
 
 
-def _common_type(table: DataFrame, old: T.StructField, day: DataFrame, new: T.StructField) -> T.DataType:
-    if {old.dataType, new.dataType} == TIMESTAMPS:
-        return old.dataType
-    for candidate in dict.fromkeys([old.dataType, new.dataType, T.DoubleType()]):
-        if _holds(candidate, day, new) and _holds(candidate, table, old):
-            return candidate
-    raise RarecutError(
-        f"Column {new.name!r} is {new.dataType.simpleString()} in this day and {old.dataType.simpleString()} in the "
-        "output's other days, and no type holds both exactly. Cast it in the input, or write to another --output."
-    )
+def _is_same_time(source: T.DataType, target: T.DataType) -> bool:
+    """A date is its midnight, and a time gains or loses its zone."""
+    return target in TIMESTAMPS and source in {*TIMESTAMPS, T.DateType()}
 
 
 def _is_convertible(source: T.DataType, target: T.DataType) -> bool:
@@ -83,12 +103,17 @@ def _is_convertible(source: T.DataType, target: T.DataType) -> bool:
     return any(isinstance(source, family) and isinstance(target, family) for family in (T.NumericType, codes))
 
 
-def _holds(target: T.DataType, frame: DataFrame, field: T.StructField) -> bool:
-    if target == field.dataType:
+def _holds(target: T.DataType, field: T.StructField, rows: LazyFrame) -> bool:
+    source = field.dataType
+    whole = {source, target} <= set(WHOLE) and WHOLE.index(source) > WHOLE.index(target)
+    exact = target == T.DoubleType() and source in (T.FloatType(), *WHOLE[1:])
+    if target.simpleString() == source.simpleString() or whole or exact or _is_same_time(source, target):
         return True
-    lost = column(field.name).isNotNull()
-    if _is_convertible(field.dataType, target):
+    lost = F.col("value").isNotNull()
+    if _is_convertible(source, target):
         # Column.try_cast needs Spark 4.
-        there = f"try_cast({quoted(field.name)} AS {target.simpleString()})"
-        lost = ~F.expr(f"try_cast({there} AS {field.dataType.simpleString()})").eqNullSafe(column(field.name))
-    return frame.where(lost).isEmpty()
+        lost = F.expr(f"NOT try_cast(try_cast(value AS {target.simpleString()}) AS {source.simpleString()}) <=> value")
+    frame = rows()
+    if field.name.lower() not in map(str.lower, frame.columns):
+        return True
+    return frame.select(column(field.name).alias("value")).where(lost).isEmpty()

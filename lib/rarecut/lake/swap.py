@@ -43,9 +43,7 @@ def swap(table: str, work: str, partition: str = "") -> None:
         _copy_over(new, target, names)
     else:
         Path(target).parent.mkdir(parents=True, exist_ok=True)
-        # Round again if a rival takes the place that has just been cleared.
-        while not files.rename_folder(new, target) and files.exists(new):
-            files.rename_folder(target, files.join(work, "old-" + unique_name()))
+        _rename_over(new, target, work)
     files.remove(files.join(work, PLAN))
 
 
@@ -94,6 +92,20 @@ def _unfinished(table: str) -> Iterator[tuple[str, str, str, list[str]]]:
             if not cleared or files.exists(target) or not files.exists(new):
                 continue
         yield work, new, target, plan["files"]
+
+
+def _rename_over(new: str, target: str, work: str) -> None:
+    old = None
+    try:
+        # Round again if a rival takes the place that has just been cleared.
+        while not files.rename_folder(new, target) and files.exists(new):
+            old = files.join(work, "old-" + unique_name())
+            files.rename_folder(target, old)
+    except BaseException:
+        if old:
+            with suppress(OSError):  # then the plan stays, for the next writer to finish
+                files.rename_folder(old, target)
+        raise
 
 
 def _copy_over(source: str, target: str, names: list[str], wanted: Callable[[], bool] = lambda: True) -> None:

@@ -6,16 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import dropwhile
-from typing import Any
+from typing import Any, cast
 
-from pyspark.errors import AnalysisException
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame, DataFrameWriterV2, SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from rarecut.errors import RarecutError
 from rarecut.filesystem import files
 from rarecut.filesystem.leftovers import unique_name
-from rarecut.lake.names import Day, column, explained, quoted, spark_path
+from rarecut.lake.names import Day, catalog_name, column, explained, quoted, spark_path, verbatim
+
+BROKEN_FILE = re.compile(r"FAILED_READ_FILE|CANNOT_READ_FILE|not a Parquet file|EOFException|FileNotFoundException")
 
 
 def table_format(uri: str) -> str | None:
@@ -55,6 +58,28 @@ class CatalogTable:
             self.spark.catalog.refreshTable(self.name)
             return self.spark.table(self.name)
 
+    def schema(self) -> T.StructType | None:
+        table = self.read()
+        return None if table is None else table.schema
+
+    def read_day(self, day: Day) -> DataFrame | None:
+        table = self.read()
+        return None if table is None else table.where(day.condition)
+
+    def read_other_days(self, day: Day) -> DataFrame:
+        return cast(DataFrame, self.read()).where(~day.condition)
+
+    def version_of(self, day: Day, name: str) -> int | None:
+        """The first value of a column in the day, unless its file is broken."""
+        rows = self.read_day(day)
+        try:
+            first = None if rows is None else rows.select(column(name)).first()
+        except (PySparkException, Py4JJavaError) as error:
+            if not BROKEN_FILE.search(str(error)):
+                raise
+            return None
+        return first[0] if first else None
+
     def ensure_exists(self, rows: DataFrame, partition: str | None) -> None:
         """Create the table empty, so that what a crash leaves of its first rows lies inside a table."""
         if self.read() is None:
@@ -75,15 +100,18 @@ class CatalogTable:
             self._add_columns(rows)
             names = ", ".join(quoted(name) for name in self.spark.table(self.name).columns if name != day.column)
             # A writer's option cannot choose the partition, and the session's setting is not ours to change.
-            self.spark.sql(f"INSERT OVERWRITE {self.name} PARTITION ({day.condition}) SELECT {names} FROM {staged}")
+            self._run(f"INSERT OVERWRITE {self.name} PARTITION ({day.sql}) SELECT {names} FROM {staged}")
 
     def _create(self, rows: DataFrame, partition: str | None) -> None:
         rows.write.saveAsTable(self.name, self.format, partitionBy=partition)
 
     def _add_columns(self, rows: DataFrame) -> None:
         present = self.spark.table(self.name).columns
-        if new := [f"{quoted(name)} {kind}" for name, kind in rows.dtypes if name not in present]:
-            self.spark.sql(f"ALTER TABLE {self.name} ADD COLUMNS ({', '.join(new)})")
+        if new := [f"{quoted(f.name)} {_type_sql(f.dataType)}" for f in rows.schema if f.name not in present]:
+            self._run(f"ALTER TABLE {self.name} ADD COLUMNS ({', '.join(new)})")
+
+    def _run(self, statement: str) -> None:
+        self.spark.sql(verbatim(self.spark, statement))
 
     @contextmanager
     def _staged(self, rows: DataFrame) -> Iterator[str]:
@@ -102,7 +130,7 @@ class AtomicTable(CatalogTable):
 
     def replace_day(self, rows: DataFrame, day: Day) -> None:
         self._add_columns(rows)
-        rows.writeTo(self.name).overwrite(F.expr(day.condition))
+        rows.writeTo(self.name).overwrite(day.condition)
 
     def _create(self, rows: DataFrame, partition: str | None) -> None:
         self._writer(rows, partition).create()
@@ -143,7 +171,8 @@ class DeltaTable(AtomicTable):
 
     def replace_day(self, rows: DataFrame, day: Day) -> None:
         if self.uri:
-            rows.write.save(spark_path(self.uri), "delta", "overwrite", replaceWhere=day.condition, mergeSchema=True)
+            condition = verbatim(self.spark, day.sql)
+            rows.write.save(spark_path(self.uri), "delta", "overwrite", replaceWhere=condition, mergeSchema=True)
         else:
             super().replace_day(rows, day)
 
@@ -160,6 +189,17 @@ class DeltaTable(AtomicTable):
         return writer
 
 
+def _type_sql(kind: T.DataType) -> str:
+    """As `simpleString`, which leaves the names of a struct's fields unquoted."""
+    if isinstance(kind, T.StructType):
+        return f"struct<{','.join(f'{quoted(field.name)}:{_type_sql(field.dataType)}' for field in kind)}>"
+    if isinstance(kind, T.ArrayType):
+        return f"array<{_type_sql(kind.elementType)}>"
+    if isinstance(kind, T.MapType):
+        return f"map<{_type_sql(kind.keyType)},{_type_sql(kind.valueType)}>"
+    return kind.simpleString()
+
+
 def _column_mapping(rows: DataFrame) -> dict[str, Any]:
     """Delta takes names with spaces and the like only under column mapping, which older readers lack."""
     unusual = any(re.search(r"[ ,;{}()\n\t=]", name) for name in rows.columns)
@@ -174,7 +214,7 @@ def table_at(spark: SparkSession, uri: str, format: str) -> CatalogTable:
     settings = {".type": "hadoop", ".warehouse": spark_path(files.parent(uri)), ".cache-enabled": "false"}
     for suffix, value in {**settings, "": "org.apache.iceberg.spark.SparkCatalog"}.items():
         spark.conf.set(f"spark.sql.catalog.{catalog}{suffix}", value)
-    return AtomicTable(spark, f"{catalog}.{quoted(files.base_name(uri))}", format)
+    return AtomicTable(spark, f"{catalog}.{catalog_name(quoted(files.base_name(uri)))}", format)
 
 
 def table_named(spark: SparkSession, name: str, format: str | None) -> CatalogTable:

@@ -36,20 +36,20 @@ def instant(value: Column, held: T.DataType, timezone: str) -> Column:
 
 def within(value: Column, held: T.DataType, timezone: str, first: date | None, last: date | None) -> Column:
     """Whether the row's day is from `first` to `last`."""
-    ends = _literal(first or date.min, "date"), _literal(last or date.max, "date")
+    ends = literal(first or date.min), literal(last or date.max)
     return bounds(value, held, timezone, first, last) & day(value, held, timezone).between(*ends)
 
 
 def bounds(value: Column, held: T.DataType, timezone: str, first: date | None, last: date | None) -> Column:
     """Comparisons of the bare column, as a scan takes them, that every row of those days meets."""
-    condition = F.lit(True)
-    if isinstance(held, T.StringType):
-        return condition
-    if first:
-        condition &= value >= F.least(*_midnights(first, held, timezone))
-    if last and last < date.max:
-        condition &= value < F.greatest(*_midnights(last + timedelta(1), held, timezone))
-    return condition
+    start, end = (None, None) if isinstance(held, T.StringType) else edges(held, timezone, first, last)
+    return (F.lit(True) if start is None else value >= start) & (F.lit(True) if end is None else value < end)
+
+
+def edges(held: T.DataType, timezone: str, first: date | None, last: date | None) -> tuple[Column | None, ...]:
+    """Constants at or before the start of `first`, and at or after the end of `last`."""
+    start = F.least(*_midnights(first, held, timezone)) if first else None
+    return start, F.greatest(*_midnights(last + timedelta(1), held, timezone)) if last and last < date.max else None
 
 
 def undated(value: Column, held: T.DataType, timezone: str) -> Column:
@@ -60,9 +60,10 @@ def undated(value: Column, held: T.DataType, timezone: str) -> Column:
 def _midnights(start: date, held: T.DataType, timezone: str) -> tuple[Column, Column]:
     """When a day starts, by the clock before and after any change at midnight. Spark's own zone rules decide."""
     kind, zone = held.simpleString(), timezone if isinstance(held, T.TimestampType) else ""
-    midnight, one = (_literal(f"{start} {hour}:00:00 {zone}", kind) for hour in ("00", "01"))
+    midnight, one = (literal(f"{start} {hour}:00:00 {zone}", kind) for hour in ("00", "01"))
     return midnight, F.timestamp_micros(F.unix_micros(one) - 3_600_000_000) if zone else midnight
 
 
-def _literal(value: object, kind: str) -> Column:
+def literal(value: object, kind: str = "date") -> Column:
+    """Through text, since Python's own times pass through the zone of the process."""
     return F.lit(str(value)).cast(kind)
