@@ -20,6 +20,8 @@ STORED = Path(__file__).parent / "format_1"
 
 def day_of(table, day):
     rows = pd.read_parquet(table, filters=[("score_date", "=", str(day))])
+    # Format 1 wrote INT96, which pandas reads as UTC without saying so.
+    rows["time"] = pd.to_datetime(rows["time"], utc=True).dt.as_unit("us")
     return rows.drop(columns="score_date").dropna(axis="columns", how="all").sort_values("id", ignore_index=True)
 
 
