@@ -1,9 +1,12 @@
-"""Made-up card payments for the demo: about 1% fraud, of three kinds that overlap with honest spending."""
+"""Made-up card payments for demos and benchmarks: about 1% fraud, of kinds that overlap with honest spending."""
 
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+
+from rarecut.errors import RarecutError
 
 FIRST_DAY = np.datetime64("2025-01-01", "s")
 MERCHANTS = ("groceries", "fuel", "dining", "clothing", "travel", "electronics", "digital")
@@ -62,6 +65,101 @@ def transactions(days: int = 60, per_day: int = 500, cards: int = 2000, seed: in
             "merchant": np.array(MERCHANTS)[merchant],
             "channel": np.where(random.random(rows) < online, "online", "in store"),
             "fraud": fraud.astype(np.int32),
+        }
+    )
+    return table.sort_by("time").add_column(0, "id", pa.array(np.arange(1, rows + 1)))
+
+
+class Spell(NamedTuple):
+    """A kind of run of payments by one card. Spend is a multiple of the card's usual; minutes are the mean gap."""
+
+    share: float
+    fraud: bool
+    payments: float
+    minutes: float
+    spend: float
+    unfamiliar: float
+    online: float
+
+
+SPELLS = {
+    "everyday": Spell(0.0, False, 1, 1, 1.0, 0.08, 0.25),  # has whatever share the others leave
+    "errands": Spell(0.06, False, 3, 40, 0.9, 0.15, 0.05),
+    "holiday": Spell(0.02, False, 6, 420, 1.3, 0.9, 0.1),
+    "big purchase": Spell(0.006, False, 1, 1, 3.5, 0.5, 0.5),
+    "stolen card": Spell(0.008, True, 7, 15, 1.8, 1.0, 0.5),
+    "account takeover": Spell(0.002, True, 2, 120, 7.0, 0.9, 0.9),
+}
+FAVOURITES = 6  # merchants a card
+COMPROMISED_SHARE, COMPROMISED_DAYS, COMPROMISED_FRAUD = 0.004, 28, 0.9
+
+
+def payments(
+    days: int = 90, per_day: int = 500, cards: int | None = None, merchants: int | None = None, seed: int = 0
+) -> pa.Table:
+    """Make raw card payments whose fraud shows mainly against the past.
+
+    Stolen cards spend in bursts at merchants new to them, taken-over accounts spend far above their habit, and
+    compromised merchants take fraudulent payments for weeks. Errands, holidays and big purchases look similar.
+
+    Parameters
+    ----------
+    days : int
+        From 2025-01-01.
+    per_day : int
+        The mean number of payments a day.
+    cards, merchants : int, optional
+        By default, as many of each as there are payments a day.
+    seed : int
+
+    Returns
+    -------
+    pyarrow.Table
+        `days * per_day` rows in order of time: id, time, card, merchant, amount, channel and fraud.
+
+    Examples
+    --------
+    >>> payments(days=10).shape
+    (5000, 7)
+    """
+    cards, merchants = (per_day if count is None else count for count in (cards, merchants))
+    if min(days, per_day, cards, merchants) < 1:
+        raise RarecutError(f"{days=}, {per_day=}, {cards=} and {merchants=} must each be 1 or more.")
+    random, rows = np.random.default_rng(seed), days * per_day
+    shares, *traits = map(np.array, zip(*SPELLS.values(), strict=True))
+    shares[0], lengths = 1 - shares.sum(), traits[1]
+    kinds = random.choice(len(SPELLS), rows, p=shares / lengths / (shares / lengths).sum())
+    spell = np.repeat(np.arange(rows), 1 + random.poisson(lengths[kinds] - 1))[:rows]
+    fraud, _, minutes, spend, unfamiliar, online = (trait[kinds[spell]] for trait in traits)
+
+    def drawn(weights: np.ndarray, size: int | tuple[int, int]) -> np.ndarray:
+        return random.choice(len(weights), size, p=weights / weights.sum())
+
+    card = drawn(random.lognormal(0, 0.6, cards), rows)[spell]
+    popularity = random.lognormal(0, 0.8, merchants)
+    favourite = drawn(popularity, (cards, FAVOURITES))[card, random.integers(FAVOURITES, size=rows)]
+    merchant = np.where(random.random(rows) < unfamiliar, drawn(popularity, rows), favourite)
+    usual = random.lognormal(3.3, 0.9, cards)[card] * random.lognormal(0, 0.25, merchants)[merchant]
+
+    hour = random.normal(np.where(fraud, 19, 14), np.where(fraud, 7, 4))
+    begins = random.integers(days, size=rows) * 86_400 + hour % 24 * 3600
+    first, elapsed = np.searchsorted(spell, spell), random.exponential(minutes * 60).cumsum()
+    seconds = (begins[first] + elapsed - elapsed[first]).astype(np.int64) % (days * 86_400)
+    breaches = random.uniform(0, COMPROMISED_DAYS / COMPROMISED_SHARE, merchants)
+    since_breach = (seconds / 86_400 - breaches[merchant]) % (COMPROMISED_DAYS / COMPROMISED_SHARE)
+    compromised = (since_breach < COMPROMISED_DAYS) & (random.random(rows) < COMPROMISED_FRAUD)
+
+    def named(prefix: str, numbers: np.ndarray) -> pa.Array:
+        return pc.binary_join_element_wise(prefix, pc.utf8_lpad(pa.array(numbers).cast(pa.string()), 4, "0"), "-")
+
+    table = pa.table(
+        {
+            "time": pa.array(FIRST_DAY + seconds).cast(pa.timestamp("us", "UTC")),
+            "card": named("card", card),
+            "merchant": named("shop", merchant),
+            "amount": (usual * spend * random.lognormal(0, 0.4, rows)).round(2),
+            "channel": pc.if_else(random.random(rows) < online, "online", "in store"),
+            "fraud": (fraud | compromised).astype(np.int32),
         }
     )
     return table.sort_by("time").add_column(0, "id", pa.array(np.arange(1, rows + 1)))

@@ -1,0 +1,170 @@
+"""What Spark's workers do: send rows to each key's buckets in turn, and add that key's features there.
+
+Rows travel in parcels of bytes, so that Spark sorts and converts thousands of them as one. A task sends each bucket a
+parcel of events and, under the next number, a parcel of the wanted rows' own columns. Sorted by SORT_ORDER, a bucket's
+events all come first. They are the only thing that a worker holds whole; the columns stream past in the same order.
+"""
+
+import secrets
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rarecut.batching import bundles, from_binary, runs, to_binary
+from rarecut.history.buckets import Buckets
+from rarecut.history.events import Events, event_type, joined, to_events
+from rarecut.history.features import as_column, hour_of_day, key_features
+from rarecut.history.keys import NULL
+from rarecut.history.overlap import without_overlap
+from rarecut.history.recipe import Key, Recipe
+from rarecut.history.timeline import group_order
+
+WANTED = "_rarecut_wanted"
+PIECES = "bucket long, has_columns boolean, parcel long, piece long, bytes binary"
+SORT_ORDER = ("bucket", "has_columns", "parcel", "piece")
+# Spark hands a worker 10,000 rows at a time whatever their size, so a parcel is cut into pieces.
+PIECE_BYTES = 2048
+BYTES_AT_ONCE = 16 << 20
+
+Batches = Iterator[pa.RecordBatch]
+
+
+class Rows(NamedTuple):
+    """Events, and the columns of those that are wanted, in the same order. With none wanted there are no columns."""
+
+    events: Events
+    columns: pa.Table | None
+
+    @property
+    def nbytes(self) -> int:
+        return self.events.nbytes + (0 if self.columns is None else self.columns.nbytes)
+
+
+class Parcel(NamedTuple):
+    bucket: int
+    has_columns: bool
+    body: bytes
+
+
+def send_rows(
+    batches: Iterable[pa.RecordBatch], buckets: Buckets, inputs: Mapping[str, str], carried: Sequence[str] | None = None
+) -> Batches:
+    """The first step. `inputs` says where each column that history reads is in the batches.
+
+    `carried` names the columns that wanted rows keep. A separate past has none.
+    """
+
+    def read(batch: pa.RecordBatch) -> Rows:
+        named = pa.table({name: batch[place] for name, place in inputs.items()})
+        events = to_events(buckets.recipe, named, from_past=carried is None)
+        if carried is None:
+            return Rows(events, None)
+        columns = pa.Table.from_batches([batch]).select(carried)
+        if WANTED in batch.schema.names:
+            events["wanted"] = batch[WANTED].to_numpy(zero_copy_only=False)
+            columns = columns.filter(batch[WANTED])
+        return Rows(events, columns)
+
+    return _send((read(batch) for batch in batches if batch.num_rows), buckets)
+
+
+def pass_on(pieces: Iterable[pa.RecordBatch], here: Buckets, onward: Buckets) -> Batches:
+    """Add one key's features, and send the rows to the next key's buckets."""
+    return _send(_with_features(pieces, here), onward)
+
+
+def finish(pieces: Iterable[pa.RecordBatch], here: Buckets, names: Sequence[str]) -> Batches:
+    """Add the last key's features, and give the wanted rows: the carried columns and every feature, as `names`."""
+    for events, columns in _bundled(rows for rows in _with_features(pieces, here) if rows.columns is not None):
+        assert columns is not None
+        hours = as_column(hour_of_day(here.recipe, np.ascontiguousarray(events["time"])))
+        yield from pa.table([*columns.columns, hours], list(names)).combine_chunks().to_batches()
+
+
+def _with_features(pieces: Iterable[pa.RecordBatch], here: Buckets) -> Iterator[Rows]:
+    for _, parcels in groupby(_parcels(pieces), lambda parcel: parcel.bucket):
+        yield from _bucket_with_features(parcels, here.recipe, here.key)
+
+
+def _bucket_with_features(parcels: Iterable[Parcel], recipe: Recipe, key: Key) -> Iterator[Rows]:
+    sections = (section for _, section in groupby(parcels, lambda parcel: parcel.has_columns))
+    events = np.frombuffer(b"".join(parcel.body for parcel in next(sections)), event_type(recipe))
+    if key == recipe.keys[0]:
+        events = without_overlap(events)
+    if key != recipe.keys[-1]:
+        others, at_once = np.flatnonzero(~(events["wanted"] | events["copy"])), BYTES_AT_ONCE // events.itemsize
+        yield from (Rows(events.take(others[i : i + at_once]), None) for i in range(0, len(others), at_once))
+    if not events["wanted"].any():
+        return
+    features, wanted, done = key_features(recipe, key, events), np.flatnonzero(events["wanted"]), 0
+    for bundle in bundles(pa.ipc.open_stream(parcel.body).read_next_batch() for parcel in next(sections)):
+        table = pa.Table.from_batches(bundle)
+        span = slice(done, done + table.num_rows)
+        columns = [*table.columns, *(as_column(values[span].copy()) for values in features)]
+        yield Rows(events.take(wanted[span]), pa.table(columns, [*table.column_names, *recipe.names_of(key)]))
+        done = span.stop
+
+
+def _send(parts: Iterable[Rows], buckets: Buckets) -> Batches:
+    number = secrets.randbits(61) * 2  # Parcel numbers only have to differ between tasks.
+    for events, columns in _bundled(parts):
+        assigned, copied, copy_buckets = buckets.assign(events)
+        # A row that has no time is in nobody's past.
+        sent = np.flatnonzero(events["wanted"] | (events["time"] != NULL))
+        order, starts = group_order(np.append(assigned[sent], copy_buckets), buckets.count)
+        outgoing, is_copy = events.take(np.append(sent, copied)[order]), order >= len(sent)
+        outgoing["copy"] = is_copy
+        outgoing["wanted"] &= ~is_copy
+        filled = np.flatnonzero(np.diff(starts))
+        yield _pieces(outgoing.view(np.uint8), starts[filled] * events.itemsize, filled, number, has_columns=False)
+
+        if columns is not None and columns.num_rows:
+            order, starts = group_order(assigned[events["wanted"]], buckets.count)
+            [batch] = columns.take(order).combine_chunks().to_batches()
+            filled, sink, offsets = np.flatnonzero(np.diff(starts)), pa.BufferOutputStream(), []
+            for bucket in filled:
+                offsets.append(sink.tell())
+                with pa.ipc.new_stream(sink, batch.schema) as writer:
+                    writer.write_batch(batch[starts[bucket] : starts[bucket + 1]])
+            yield _pieces(np.frombuffer(sink.getvalue(), np.uint8), np.array(offsets), filled, number, has_columns=True)
+        number += 2 * buckets.count
+
+
+def _pieces(
+    data: np.ndarray, starts: np.ndarray, buckets: np.ndarray, number: int, *, has_columns: bool
+) -> pa.RecordBatch:
+    """The parcels that begin at `starts` in the data, one for each of these buckets."""
+    counts = -(-np.diff(starts, append=len(data)) // PIECE_BYTES)
+    bucket = np.repeat(buckets, counts)
+    piece = np.arange(len(bucket)) - np.repeat(counts.cumsum() - counts, counts)
+    cut = to_binary(data, np.append(np.repeat(starts, counts) + piece * PIECE_BYTES, len(data)))
+    columns = [bucket, np.full(len(bucket), has_columns), number + 2 * bucket + has_columns, piece, cut]
+    return pa.record_batch(columns, [*SORT_ORDER, "bytes"])
+
+
+def _parcels(pieces: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
+    for _, of_parcel in groupby(runs(pieces, "parcel"), lambda run: run[0]):
+        parts = [part for _, part in of_parcel]
+        body = b"".join(from_binary(part["bytes"], np.dtype(np.uint8))[0].data for part in parts)
+        yield Parcel(parts[0]["bucket"][0].as_py(), parts[0]["has_columns"][0].as_py(), body)
+
+
+def _bundled(parts: Iterable[Rows]) -> Iterator[Rows]:
+    """Consecutive parts joined, about BYTES_AT_ONCE at a time."""
+
+    def join(bundle: list[Rows]) -> Rows:
+        tables = [part.columns for part in bundle if part.columns is not None]
+        return Rows(joined([part.events for part in bundle]), pa.concat_tables(tables) if tables else None)
+
+    bundle, size = [], 0
+    for part in parts:
+        bundle.append(part)
+        size += part.nbytes
+        if size >= BYTES_AT_ONCE:
+            yield join(bundle)
+            bundle, size = [], 0
+    if bundle:
+        yield join(bundle)

@@ -1,0 +1,138 @@
+"""The features of one key, from events in any order."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from rarecut.arrays import Floats, Ints
+from rarecut.history.events import NEGATIVE, NO_ARRIVAL, POSITIVE, SECOND, UNKNOWN, Events, codes_of
+from rarecut.history.exact_sums import window_sums
+from rarecut.history.keys import NULL
+from rarecut.history.recipe import DAY, Key, Recipe, window_seconds
+from rarecut.history.timeline import Timeline, numbered_from_zero
+
+# Ratios and z-scores end here, so that a past of zeros or of equal values gives nothing infinite.
+LARGEST_RATIO = 1000.0
+LARGEST_ZSCORE = 100.0
+LEAST_RELATIVE_DEVIATION = 1e-6  # below it, a variance from sums of squares is rounding error
+
+
+def key_features(recipe: Recipe, key: Key, events: Events) -> NDArray[np.float32]:
+    """A (features, wanted events) array, as in `recipe.names_of(key)` and in the events' order. NaN is missing."""
+    history, order = _timeline(recipe, key, events)
+    wanted = events["wanted"][order]
+    rows, own = history.where(wanted), order[wanted]
+
+    def columns() -> Iterator[np.ndarray]:
+        end = history.edges(rows, 0)
+        for window in recipe.windows:
+            first = history.edges(rows, _micros(window))
+            yield end - first
+        yield np.where(end > first, (rows.times - history.times[end - 1]) / SECOND, recipe.longest_window)
+        for values in events["values"].T:
+            yield from _value_features(recipe, history, values[order], rows, values[own])
+        if recipe.uses_labels:
+            arrivals = events["arrival"][order] if recipe.label_time else None
+            yield from _label_features(recipe, *_known_labels(recipe, history, events["label"][order], arrivals), rows)
+        for pair in recipe.pairs_of(key):
+            partners = events["keys"][:, recipe.key_columns.index(pair[1])][order]
+            is_new = history.last_met(partners) < history.times - recipe.longest_window * SECOND
+            yield np.where(partners == NULL, np.nan, is_new)[wanted]
+
+    places = (events["wanted"].cumsum() - 1)[own]
+    features = np.full((len(recipe.names_of(key)), np.count_nonzero(events["wanted"])), np.nan, np.float32)
+    for out, values in zip(features, columns(), strict=True):
+        out[places] = values.astype(np.float32)
+    return features
+
+
+def hour_of_day(recipe: Recipe, times: Ints) -> NDArray[np.float32]:
+    instants = pa.array(times, pa.timestamp("us", recipe.timezone), mask=times == NULL)
+    return pc.hour(instants).to_numpy(zero_copy_only=False).astype(np.float32)
+
+
+def as_column(values: NDArray[np.float32]) -> pa.Array:
+    """With nulls for NaN."""
+    valid = np.packbits(values == values, bitorder="little")
+    return pa.Array.from_buffers(pa.float32(), len(values), [pa.py_buffer(valid), pa.py_buffer(values)])
+
+
+def _timeline(recipe: Recipe, key: Key, events: Events) -> tuple[Timeline, Ints]:
+    codes = codes_of(recipe, key, events)
+    keyed = np.flatnonzero(codes != NULL)
+    history, order = Timeline.of(*numbered_from_zero(codes[keyed]), events["time"][keyed])
+    return history, keyed[order]
+
+
+def _micros(window: str) -> int:
+    return window_seconds(window) * SECOND
+
+
+def _value_features(recipe: Recipe, history: Timeline, values: Floats, rows: Timeline, own: Floats) -> Iterator[Floats]:
+    present = ~np.isnan(values)
+    history, (fractions, exponents) = history.where(present), np.frexp(values[present])
+    end = history.edges(rows, 0)
+    for window in recipe.mean_windows:
+        first = history.edges(rows, _micros(window))
+        means, powers = window_sums(fractions, exponents, first, end)
+        with np.errstate(all="ignore"):
+            means /= end - first
+            ratios = (np.ldexp(own, -powers) / means).clip(-LARGEST_RATIO, LARGEST_RATIO)
+        yield ratios
+
+    squares, square_powers = window_sums(fractions * fractions, 2 * exponents, first, end)
+    unit = square_powers // 2  # in which no square overflows
+    with np.errstate(all="ignore"):
+        means = np.ldexp(means, powers - unit)
+        variances = np.maximum(squares / (end - first) - means * means, (LEAST_RELATIVE_DEVIATION * means) ** 2)
+        gaps = np.ldexp(own, -unit) - means
+        zscores = np.where(gaps == 0, 0, gaps / np.sqrt(variances)).clip(-LARGEST_ZSCORE, LARGEST_ZSCORE)
+    yield np.where(end - first > 1, zscores, np.nan)
+
+
+def _known_labels(
+    recipe: Recipe, history: Timeline, labels: NDArray[np.int8], arrivals: Ints | None
+) -> tuple[Timeline, NDArray[np.int8]]:
+    """Labels by the time at which they became known."""
+    due = history.times + (recipe.label_delay or 0) * DAY * SECOND
+    if arrivals is None:
+        return Timeline(history.starts, due).where(labels != UNKNOWN), labels[labels != UNKNOWN]
+    known_at = np.where(labels == UNKNOWN, NO_ARRIVAL, np.maximum(arrivals, history.times))
+    groups, last_chance = history.groups, history.times + recipe.longest_label_wait * SECOND
+    if recipe.label_delay is None:
+        used = known_at <= last_chance
+    else:
+        known_at = np.where((labels != UNKNOWN) & (arrivals == NO_ARRIVAL), due, known_at)
+        # On the day, a report that is overdue cannot be told from none. So it is negative until it comes.
+        overdue = known_at > due
+        used = np.append(~overdue | ((labels == POSITIVE) & (known_at <= last_chance)), np.ones(overdue.sum(), bool))
+        groups, known_at = np.append(groups, groups[overdue]), np.append(known_at, due[overdue])
+        labels = np.append(labels, np.full(overdue.sum(), NEGATIVE, np.int8))
+    known, order = Timeline.of(groups[used], len(history.starts) - 1, known_at[used])
+    return known, labels[used][order]
+
+
+def _label_features(recipe: Recipe, known: Timeline, labels: NDArray[np.int8], rows: Timeline) -> Iterator[np.ndarray]:
+    positive = labels == POSITIVE
+    positives_before = np.append(0, positive.cumsum())
+    end = known.edges(rows, 0)
+    until_now = positives_before[end]
+    for window in recipe.mean_windows:
+        first = known.edges(rows, _micros(window))
+        positives = until_now - positives_before[first]
+        yield positives / np.maximum(end - first, 1)
+
+    some = np.flatnonzero(positives)
+    times, first, end, until_now = rows.times[some], first[some], end[some], until_now[some]
+    days = np.full(len(rows.times), recipe.longest_window / DAY)
+    days[some] = (times - known.times[positive][until_now - 1]) / (DAY * SECOND)
+    yield days
+
+    # A run begins after the last negative's instant, so that the order within an instant does not matter.
+    after_negatives = np.append(0, known.edges(known.where(~positive), -1))
+    runs = np.zeros(len(rows.times))
+    runs[some] = end - np.maximum(first, after_negatives[end - until_now])
+    yield runs

@@ -1,0 +1,245 @@
+"""Which history features a model uses, and their names."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import combinations
+from numbers import Integral
+from typing import Any, TypeAlias
+from zoneinfo import ZoneInfo
+
+from rarecut.errors import RarecutError
+from rarecut.record import Record
+
+DAY = 86_400
+DEFAULT_WINDOWS = ("1h", "1d", "7d", "30d")
+SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
+MAX_LISTED = 8  # of keys, of windows and of values
+MAX_WINDOW_DAYS = 3650
+MAX_DELAY_DAYS = 36_500
+
+Key: TypeAlias = tuple[str, ...]  # one column, or a pair
+
+
+class Recipe(Record):
+    """The keys, windows and columns from which history features are made. Build one with `Recipe.of`.
+
+    Examples
+    --------
+    >>> Recipe.of("card", time="ts", windows="1h,7d").names
+    ('card_count_1h', 'card_count_7d', 'card_seconds_since_last', 'ts_hour_of_day')
+    """
+
+    keys: tuple[Key, ...]
+    time: str
+    timezone: str = "UTC"
+    windows: tuple[str, ...] = DEFAULT_WINDOWS
+    values: tuple[str, ...] = ()
+    label_delay: int | None = None
+    label_time: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        history: str | Iterable[str | Sequence[str]],
+        *,
+        time: str | None,
+        timezone: str = "UTC",
+        windows: str | Iterable[str] | None = None,
+        history_of: str | Iterable[str] | None = None,
+        amount: str | None = None,
+        label_delay: int | None = None,
+        label_time: str | None = None,
+    ) -> "Recipe":
+        """Check a user's values. Each list may also be text with commas.
+
+        Parameters
+        ----------
+        history : str or list
+            Up to 8 key columns. `card+merchant`, or a tuple of two names, is a pair.
+        time : str
+            The column that says when each row happened.
+        timezone : str
+            The zone of the hour of day, and of times that name none.
+        windows : str or list, optional
+            Up to 8 lengths, such as `90s`, `10m`, `1h`, `7d` or `2w`. By default `1h,1d,7d,30d`.
+        history_of : str or list, optional
+            Numeric columns to compare with their past, beside the amount.
+        amount : str, optional
+            The amount column.
+        label_delay : int, optional
+            The days after which a row's label is known.
+        label_time : str, optional
+            The column that says when each label arrived.
+
+        Returns
+        -------
+        Recipe
+
+        Examples
+        --------
+        >>> Recipe.of(["card", "merchant"], time="ts", amount="amount", label_delay=7).lookback / 86_400
+        37.0
+        """
+        keys = _listed([_key(entry) for entry in _entries(history, "--history")], "--history", "card,merchant")
+        if not time:
+            raise RarecutError("--history needs to know when each row happened. Name that column with --time.")
+        try:
+            ZoneInfo(timezone)
+        except (KeyError, ValueError, OSError, TypeError):
+            raise RarecutError(
+                f"{timezone!r} is not a time zone. Give an IANA name, such as UTC or Europe/Paris."
+            ) from None
+        if label_delay is not None and not (isinstance(label_delay, Integral) and 0 <= label_delay <= MAX_DELAY_DAYS):
+            raise RarecutError(
+                f"--label-delay is {label_delay!r}. Give a whole number of days from 0 to {MAX_DELAY_DAYS:,}."
+            )
+        lengths = _entries(DEFAULT_WINDOWS if windows is None else windows, "--windows")
+        by_seconds = {window_seconds(window): window.strip() for window in lengths}
+        values = [*([amount] if amount else []), *_entries(history_of or (), "--history-of")]
+        if wrong := [name for name in values if not isinstance(name, str)]:
+            raise RarecutError(f"--history-of holds {wrong[0]!r}, which is not text. Give the names of columns.")
+        recipe = cls(
+            keys=keys,
+            time=time,
+            timezone=timezone,
+            windows=_listed([by_seconds[seconds] for seconds in sorted(by_seconds)], "--windows", "1h,1d,7d,30d"),
+            values=_listed(values, "--history-of", "amount") if values else (),
+            label_delay=None if label_delay is None else int(label_delay),
+            label_time=label_time or None,
+        )
+        recipe._require_distinct_names()
+        return recipe
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The features, in the order in which they are computed."""
+        return (*(name for key in self.keys for name in self.names_of(key)), f"{self.time}_hour_of_day")
+
+    @property
+    def key_columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for key in self.keys for name in key))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The raw columns that the features need, labels and their arrival times aside."""
+        return tuple(dict.fromkeys((self.time, *self.key_columns, *self.values)))
+
+    @property
+    def uses_labels(self) -> bool:
+        return self.label_delay is not None or self.label_time is not None
+
+    @property
+    def longest_window(self) -> int:
+        """In seconds."""
+        return window_seconds(self.windows[-1])
+
+    @property
+    def longest_label_wait(self) -> int:
+        """A label that arrives more seconds than this after its row is not used, so that the lookback has an end."""
+        return (self.label_delay or 0) * DAY + (self.longest_window if self.label_time else 0)
+
+    @property
+    def lookback(self) -> int:
+        """The seconds of past that a row can see."""
+        return self.longest_window + self.longest_label_wait
+
+    @property
+    def lookback_days(self) -> int:
+        """The whole days that cover the lookback."""
+        return -(-self.lookback // DAY)
+
+    @property
+    def mean_windows(self) -> tuple[str, ...]:
+        """The windows of means and shares. Those under a day are mostly empty, and only count rows."""
+        return tuple(window for window in self.windows if window_seconds(window) >= DAY) or self.windows[-1:]
+
+    def pairs_of(self, key: Key) -> list[Key]:
+        """The pairs whose novelty is found along with a key: itself if it is one, else it and each later key."""
+        if len(key) == 2:
+            return [key]
+        singles = [each[0] for each in self.keys if len(each) == 1]
+        named = [set(each) for each in self.keys]
+        return [pair for pair in combinations(singles, 2) if pair[0] == key[0] and set(pair) not in named]
+
+    def names_of(self, key: Key) -> list[str]:
+        """The features that one pass over a key gives."""
+        endings = [*(f"count_{window}" for window in self.windows), "seconds_since_last"]
+        for value in self.values:
+            endings += [f"{value}_ratio_{window}" for window in self.mean_windows]
+            endings += [f"{value}_zscore_{self.windows[-1]}"]
+        if self.uses_labels:
+            endings += [f"positive_share_{window}" for window in self.mean_windows]
+            endings += ["days_since_positive", "positive_run"]
+        novelties = ["_".join((*pair, "is_new")) for pair in self.pairs_of(key)]
+        return ["_".join((*key, ending)) for ending in endings] + novelties
+
+    def require_free_names(self, columns: Iterable[str]) -> None:
+        """Raise if a table with these columns already has one named as a feature, letter case aside."""
+        features = {name.lower() for name in self.names}
+        if taken := [name for name in columns if name.lower() in features]:
+            raise RarecutError(
+                f"The table already has a column {taken[0]!r}, which is the name of a feature that --history adds. "
+                "Rename or drop that column."
+            )
+
+    def require_not_label(self, label: str | None) -> None:
+        """Raise if the label is a key or a value, whose features use the row's own."""
+        if label in self.columns:
+            raise RarecutError(
+                f"{label!r} is the label, so features made from it would give it away. Take it out of --history and "
+                "--history-of: with --label-delay, history uses the labels that are known."
+            )
+
+    def _require_distinct_names(self) -> None:
+        for flag, name in (("--time", self.time), ("--label-time", self.label_time)):
+            if name in (*self.key_columns, *self.values):
+                raise RarecutError(f"{name!r} is the {flag} column. Take it out of --history and --history-of.")
+        if self.label_time == self.time:
+            raise RarecutError(
+                f"--label-time is {self.time!r}, the time of the row itself. Name the column that says when its label "
+                "arrived or, if labels really are known at once, use --label-delay 0."
+            )
+        lowered = [name.lower() for name in self.names]
+        if repeated := [name for name in self.names if lowered.count(name.lower()) > 1]:
+            raise RarecutError(
+                f"Two history features would be named {repeated[0]!r}. Rename one of the columns that they come from."
+            )
+        self.require_free_names(self.columns)
+
+
+def window_seconds(window: object) -> int:
+    found = re.fullmatch(r"\s*([0-9]{1,12})([smhdw])\s*", window) if isinstance(window, str) else None
+    if not found:
+        raise RarecutError(
+            f"--windows holds {window!r}, which is not a length of time. Give a whole number and s, m, h, d or w, "
+            "such as 10m, 1h or 7d."
+        )
+    seconds = int(found[1]) * SECONDS_IN[found[2]]
+    if not 0 < seconds <= MAX_WINDOW_DAYS * DAY:
+        raise RarecutError(f"--windows holds {window!r}. Give lengths from 1s to {MAX_WINDOW_DAYS}d.")
+    return seconds
+
+
+def _entries(given: object, flag: str) -> list[Any]:
+    if isinstance(given, str):
+        return [entry.strip() for entry in given.split(",") if entry.strip()]
+    if not isinstance(given, Iterable):
+        raise RarecutError(f"{flag} is {given!r}. Give a list, or text with commas between its entries.")
+    return list(given)
+
+
+def _key(entry: object) -> Key:
+    names = [name.strip() for name in entry.split("+")] if isinstance(entry, str) else entry
+    named = isinstance(names, Sequence) and all(isinstance(name, str) and name for name in names)
+    if not (named and isinstance(names, Sequence) and 1 <= len(set(names)) == len(names) <= 2):
+        raise RarecutError(
+            f"--history holds {entry!r}, but a key is one column, or two different ones joined as in card+merchant."
+        )
+    return tuple(names)
+
+
+def _listed(entries: list[Any], flag: str, example: str) -> tuple[Any, ...]:
+    distinct = tuple(dict.fromkeys(entries))
+    if not 1 <= len(distinct) <= MAX_LISTED:
+        raise RarecutError(f"{flag} has {len(distinct)} entries. Give from 1 to {MAX_LISTED}, such as {example}.")
+    return distinct

@@ -1,0 +1,111 @@
+"""History features on Spark: a shuffle for each key, then a compiled pass. Rows carry their features with them."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import to_arrow_type
+
+from rarecut.errors import RarecutError
+from rarecut.history import ARRIVAL, KIND, MICROS, Recipe, exchange
+from rarecut.history.buckets import SAMPLED_A_BUCKET, Buckets, bucket_rows
+from rarecut.history.events import event_type, joined, require_types, to_events
+from rarecut.lake import times
+from rarecut.spark.batches import collect_table
+from rarecut.spark.inputs.columns import column, require_columns
+
+
+def with_history(
+    rows: DataFrame, recipe: Recipe, past: DataFrame | None = None, *, wanted: Column | None = None
+) -> DataFrame:
+    """The rows' columns, then `recipe.names`. With `wanted`, only the rows that meet it; the others are their past.
+
+    History is `rows` and `past` together, and a row that is in both counts once. Each frame has `recipe.columns` and,
+    where it has labels, KIND and ARRIVAL, as `with_known_labels` adds them. The result is lazy and reads each frame
+    once. This call only counts the rows and samples their keys, to size the work: no feature depends on that look.
+    """
+    recipe.require_free_names(rows.columns)
+    own = _Source.of(rows, recipe, "The table")
+    earlier = None if past is None else _Source.of(past, recipe, "The past")
+    plans = _plan([own] if earlier is None else [own, earlier], recipe)
+
+    carried = _safe_names(len(rows.columns))
+    sent = own.frame
+    if wanted is not None:
+        # Of the other rows, only what history reads crosses to Python.
+        marked = rows.select("*", own.micros, F.coalesce(wanted, F.lit(False))).toDF(*sent.columns, exchange.WANTED)
+        unread = [name for name in carried if name not in own.inputs.values()]
+        sent = marked.withColumns({name: F.when(F.col(exchange.WANTED), F.col(name)) for name in unread})
+    send = partial(exchange.send_rows, buckets=plans[0])
+    pieces = sent.mapInArrow(partial(send, inputs=own.inputs, carried=carried), exchange.PIECES)
+    if earlier is not None:
+        pieces = pieces.union(earlier.narrow.mapInArrow(partial(send, inputs=earlier.inputs), exchange.PIECES))
+    for here, onward in pairwise(plans):
+        pieces = _delivered(pieces).mapInArrow(partial(exchange.pass_on, here=here, onward=onward), exchange.PIECES)
+
+    schema = T.StructType()
+    fields = [*rows.schema, *(T.StructField(name, T.FloatType()) for name in recipe.names)]
+    for name, field in zip(_safe_names(len(fields)), fields, strict=True):
+        schema.add(name, field.dataType, metadata=field.metadata)
+    finished = _delivered(pieces).mapInArrow(partial(exchange.finish, here=plans[-1], names=schema.names), schema)
+    return finished.toDF(*rows.columns, *recipe.names)
+
+
+def micros_of(frame: DataFrame, name: str, timezone: str, flag: str = "--time") -> Column:
+    """Microseconds since 1970; null where there is no readable time."""
+    require_columns(frame, [name])
+    held = frame.schema[name].dataType
+    if isinstance(held, T.NullType):
+        return F.lit(None).cast("long")
+    if not isinstance(held, times.HAS_DAYS):
+        reason = "a number does not say its unit" if isinstance(held, T.NumericType) else "that is no time"
+        raise RarecutError(
+            f"The {flag} column {name!r} holds {held.simpleString()}, but history measures windows in hours and days, "
+            f"and {reason}. Give a timestamp, date or ISO text; Spark's timestamp_seconds makes one from seconds."
+        )
+    return F.unix_micros(times.instant(column(name), held, timezone))
+
+
+class _Source(NamedTuple):
+    """A frame under names that `mapInArrow` can take, then MICROS. `inputs` gives those of what history reads."""
+
+    frame: DataFrame
+    micros: Column
+    inputs: dict[str, str]
+
+    @classmethod
+    def of(cls, frame: DataFrame, recipe: Recipe, table: str) -> "_Source":
+        require_columns(frame, recipe.columns, table)
+        micros, names = micros_of(frame, recipe.time, recipe.timezone), _safe_names(len(frame.columns))
+        raw = [name for name in recipe.columns if name != recipe.time]
+        require_types(recipe, {name: to_arrow_type(frame.schema[name].dataType) for name in raw})
+        labels = [name for name in (KIND, ARRIVAL) if name in frame.columns and recipe.uses_labels]
+        inputs = {name: names[frame.columns.index(name)] for name in (*raw, *labels)} | {MICROS: MICROS}
+        return cls(frame.select("*", micros).toDF(*names, MICROS), micros, inputs)
+
+    @property
+    def narrow(self) -> DataFrame:
+        return self.frame.select(*self.inputs.values())
+
+
+def _safe_names(count: int) -> list[str]:
+    return [f"_rarecut_c{place}" for place in range(count)]
+
+
+def _plan(sources: Sequence[_Source], recipe: Recipe) -> list[Buckets]:
+    rows = sum(source.frame.count() for source in sources)
+    samples = [np.empty(0, event_type(recipe))]
+    if rows > bucket_rows(rows):
+        for source in sources:
+            drawn = collect_table(source.narrow.sample(min(SAMPLED_A_BUCKET / bucket_rows(rows), 1.0), 0))
+            samples.append(to_events(recipe, drawn.rename_columns(list(source.inputs))))
+    return [Buckets.plan(recipe, key, rows, joined(samples)) for key in recipe.keys]
+
+
+def _delivered(pieces: DataFrame) -> DataFrame:
+    return pieces.repartition("bucket").sortWithinPartitions(*exchange.SORT_ORDER)

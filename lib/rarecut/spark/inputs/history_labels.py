@@ -1,0 +1,90 @@
+"""The labels of a past, each with the time at which it arrived."""
+
+import difflib
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from rarecut.errors import RarecutError
+from rarecut.history import ARRIVAL, KIND, Recipe
+from rarecut.lake import times
+from rarecut.model.roles import LabelRules
+from rarecut.spark.inputs.columns import column, require_columns
+from rarecut.spark.inputs.history import micros_of
+from rarecut.spark.inputs.kinds import UNREADABLE, label_kind
+from rarecut.spark.inputs.label_join import ID, LISTED, _comparable_id
+from rarecut.spark.inputs.labels import _label_table
+
+UNREADABLE_ARRIVAL = 2**62  # later than any row, so such a label is never used
+DATE_ALONE = r"^\s*\d{4}-\d\d?-\d\d?\s*$"
+
+
+def with_known_labels(
+    frame: DataFrame,
+    recipe: Recipe,
+    rules: LabelRules,
+    *,
+    label: str | None,
+    id: str | None = None,
+    label_table: DataFrame | None = None,
+) -> DataFrame:
+    """Every row of the frame, with KIND and, under a label time, ARRIVAL. It runs no job: `day_counts` finds faults.
+
+    The frame is unchanged if the recipe uses no labels, or if there is no label table and it has no label column.
+    """
+    if not recipe.uses_labels:
+        return frame
+    listed = _label_table(frame, rules, label_table)
+    if listed is not None:
+        return _joined(frame, listed, recipe, rules, label, id)
+    if label is None or label not in frame.columns:
+        return frame
+    arrival = {ARRIVAL: _arrival(frame, recipe, "The table")} if recipe.label_time else {}
+    return frame.withColumns({KIND: label_kind(frame, label, rules.positive), **arrival})
+
+
+def _joined(
+    frame: DataFrame, listed: DataFrame, recipe: Recipe, rules: LabelRules, label: str | None, id: str | None
+) -> DataFrame:
+    if id is None:
+        raise RarecutError("--label-table is joined on the id, and there is none. Name the id column with --id.")
+    require_columns(frame, [id])
+    require_columns(listed, [id], "The label table")
+    key = _comparable_id(frame, listed, id)
+    # A chargeback list may be bare ids. A column of nearly the label's name is a mistyped one, though.
+    has_label = label and difflib.get_close_matches(label.lower(), [name.lower() for name in listed.columns], 1, 0.8)
+    if rules.positives_only and not has_label and not rules.positive:
+        kind = F.lit(1)
+    elif label is None:
+        raise RarecutError("The label table needs the name of its label column. Give it with --label.")
+    else:
+        kind = label_kind(listed, label, rules.positive, "The label table")
+
+    # Of an id's several entries, a positive one counts, from when the first such arrived.
+    unreadable, greatest = F.min(kind) == UNREADABLE, F.max(kind)
+    found = [F.when(unreadable, UNREADABLE).otherwise(greatest).alias(KIND)]
+    if recipe.label_time:
+        arrival = _arrival(listed, recipe, "The label table")
+        first_positive, first_negative = F.min(F.when(kind > 0, arrival)), F.min(F.when(kind == 0, arrival))
+        found.append(F.when(greatest > 0, first_positive).otherwise(first_negative).alias(ARRIVAL))
+    by_id = listed.groupBy(key.alias(ID)).agg(*found, F.lit(True).alias(LISTED))
+    joined = frame.drop(KIND, ARRIVAL).withColumn(ID, key).join(by_id, ID, how="left")
+    if rules.positives_only:
+        joined = joined.withColumn(KIND, F.when(F.col(LISTED), F.col(KIND)).otherwise(0))
+    return joined.drop(ID, LISTED)
+
+
+def _arrival(frame: DataFrame, recipe: Recipe, table: str) -> Column:
+    """A label dated with a day alone may have come at its last instant."""
+    name, zone = recipe.label_time or "", recipe.timezone
+    require_columns(frame, [name], table)
+    micros, held = micros_of(frame, name, zone, "--label-time"), frame.schema[name].dataType
+    if not isinstance(held, T.DateType | T.StringType):
+        return micros
+    next_day = F.date_add(times.day(column(name), held, zone), 1)
+    end_of_day = F.unix_micros(times.instant(next_day, T.DateType(), zone)) - 1
+    if isinstance(held, T.DateType):
+        return end_of_day
+    unreadable = micros.isNull() & (F.trim(column(name)) != "")
+    return F.when(unreadable, UNREADABLE_ARRIVAL).when(column(name).rlike(DATE_ALONE), end_of_day).otherwise(micros)
