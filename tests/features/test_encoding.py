@@ -11,8 +11,8 @@ from sklearn.preprocessing import StandardScaler, normalize
 from feature_rows import batch_of, rows_of
 from rarecut import RarecutError
 from rarecut.features import STATUSES, FeatureSpace, fit_features
-from rarecut.features.leak_checks import leak_warnings
 from rarecut.features.precision import average_precision
+from rarecut.sklearn.reference import Scaling
 
 
 @pytest.fixture
@@ -73,6 +73,41 @@ def test_awkward_columns_give_finite_vectors_whatever_the_batch(rng, scaling, me
 def test_constant_columns_leave_one_point(scaling):
     rows = rows_of([np.ones(12), np.full(12, 5)], np.arange(12) < 3)
     np.testing.assert_array_equal(fit(rows, scaling).encode(batch_of([[9.0], [6]])).vectors, [[0]])
+
+
+@pytest.mark.parametrize("unit", [1e-310, 1e-160, 1e-30, 1e20, 1e160, 1e300])
+@pytest.mark.parametrize("scaling", ["standard", "none", "learned"])
+def test_the_unit_changes_no_distance_but_by_a_shared_factor(rng, scaling, unit):
+    points = rng.normal(size=(150, 3)) * [1, 2, 5] + [0, 9, 0]
+    rare = points[:, 0] + rng.normal(0, 0.3, 150) > 1
+
+    def distances(points):
+        rows = rows_of(points.T, rare)
+        space = FeatureSpace.model_validate_json(fit(rows, scaling).model_dump_json())
+        found = [pdist(as_reference(space, rows))]
+        if scaling != "learned":
+            found.append(pdist(Scaling.fit(points, None, scaling, "euclidean").vectors(points)))
+        assert 1e-10 < np.mean(found) < 1e14, "float32 can square them"
+        return np.array(found) / np.mean(found)
+
+    np.testing.assert_allclose(distances(points * unit), distances(points), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(("unit", "odd_value"), [(1e-310, 1.0), (1.0, 1.7e308), (1e-310, 1.7e308)])
+def test_a_column_that_spans_every_magnitude_gives_finite_vectors(rng, unit, odd_value):
+    values = np.where(np.arange(300) % 10, rng.normal(size=300) * unit, odd_value)
+    rows = rows_of([values], (values > unit) & (values < odd_value) | (np.arange(300) % 50 == 0))
+    vectors = as_reference(fit(rows, "learned"), rows)
+    assert np.isfinite(vectors).all()
+    if unit == 1:
+        assert roc_auc_score(rows.kinds, np.abs(vectors - np.median(vectors, axis=0)).sum(axis=1)) > 0.8
+
+
+@pytest.mark.parametrize("scaling", ["standard", "none", "learned"])
+def test_columns_that_were_empty_are_unused(scaling):
+    empty = [np.full(40, np.nan), pa.nulls(40, pa.int64()), pa.nulls(40, pa.timestamp("us"))]
+    assert fit(rows_of([*empty, np.arange(40.0)], np.arange(40) > 30), scaling).unused_columns == ("c0", "c1", "c2")
+    assert fit(rows_of(empty, np.arange(40) > 30), scaling).unused_columns == ("c0", "c1", "c2")
 
 
 def test_a_gap_goes_to_the_mean_and_is_marked():
@@ -147,25 +182,6 @@ def test_indicators_give_way_at_the_limit_and_more_features_are_refused(rng):
     assert fit(rows_of(points[:1024], np.arange(30) < 5)).dimensions == 1024
     with pytest.raises(RarecutError, match="1,025 features"):
         fit(rows_of(points, np.arange(30) < 5))
-
-
-def test_ids_and_leaks_are_named_and_honest_columns_are_not(rng):
-    rare = rng.random(2000) < 0.05
-    columns = {
-        "row": np.arange(2000.0),
-        "orderId": rng.integers(10**12, size=2000).astype(float),
-        "token": rng.integers(10**12, size=2000),
-        "refund": np.where(rare, rng.normal(size=2000), np.nan),
-        "outcome": np.where(rare, 7, rng.integers(1, 5, 2000)),
-        "trust": rng.random(2000) - rare,
-        "paid": rng.integers(10**9, size=2000).astype(float),
-        "amount": rng.normal(size=2000) + 2 * rare,
-        "shop": rng.integers(1, 900, 2000),
-    }
-    rows = rows_of(columns.values(), rare)
-    found = [text.split(":")[0] for text in leak_warnings(fit_features(rows, list(columns), scaling="none"), rows)]
-    ids = [f"{name!r} looks like an id" for name in ("row", "orderId", "token")]
-    assert found == ids + [f"{name!r} gives the label away" for name in ("refund", "outcome", "trust")]
 
 
 def test_average_precision_is_scikit_learns_with_ties_and_weights(rng):

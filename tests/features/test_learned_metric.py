@@ -9,7 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from feature_rows import batch_of, rows_of
 from rarecut.features import fit_features
 from rarecut.features.additive import design_effect, fit_curves, interpolation
-from rarecut.features.relevance import DOUBT, NEAREST, Draw, inclusion, loss_gradient
+from rarecut.features.relevance import EPSILON, SMOOTHING, Minibatch, inclusion_chances, loss_gradient
 
 
 def test_the_curves_recover_an_additive_model_and_flatten_a_bystander():
@@ -40,16 +40,16 @@ def test_the_gradient_is_that_of_the_soft_neighbours_log_loss():
 
     def loss(logs):
         scaled = points * np.exp(logs)
-        votes = np.exp(-np.sqrt(cdist(scaled, scaled, "sqeuclidean") + NEAREST)) * weights * ~related
-        predicted = (1 - DOUBT) * (votes @ rare) / votes.sum(axis=1) + DOUBT * 0.3
+        votes = np.exp(-np.sqrt(cdist(scaled, scaled, "sqeuclidean") + EPSILON)) * weights * ~related
+        predicted = (1 - SMOOTHING) * (votes @ rare) / votes.sum(axis=1) + SMOOTHING * 0.3
         return log_loss(rare, predicted, sample_weight=weights, normalize=False)
 
-    draw = Draw(np.arange(30), *(values.astype(np.float32) for values in (points, rare, weights)))
+    draw = Minibatch(np.arange(30), *(values.astype(np.float32) for values in (points, rare, weights)))
     np.testing.assert_allclose(loss_gradient(draw, draw, related, 0.3), approx_fprime(np.zeros(3), loss), rtol=1e-3)
 
 
 def test_chances_are_proportional_up_to_one():
-    np.testing.assert_allclose(inclusion(np.array([1.0, 100, 2, 1]), 3), [0.5, 1, 1, 0.5])
+    np.testing.assert_allclose(inclusion_chances(np.array([1.0, 100, 2, 1]), 3), [0.5, 1, 1, 0.5])
 
 
 @pytest.mark.parametrize(

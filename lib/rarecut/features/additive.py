@@ -7,8 +7,8 @@ from scipy.special import expit
 
 from rarecut.arrays import Bools, Floats, Ints
 
-ROUGHNESS = 2.0  # the price of a step in a curve: a step needs about this many rare rows behind it
-SOFT = 0.1  # steps smaller than this are priced by their square
+STEP_PENALTY = 2.0  # the penalty on a step in a curve: a step needs about this many rare rows behind it
+HUBER_WIDTH = 0.1  # steps smaller than this are penalised by their square
 ITERATIONS = 150
 
 
@@ -50,7 +50,7 @@ def design_effect(design: sparse.csr_array, rare: Bools, weights: Floats, cluste
 def fit_curves(design: sparse.csr_array, sizes: list[int], rare: Bools, weights: Floats) -> tuple[Floats, float]:
     """The curves, end to end, and the intercept. `sizes` are the curves' lengths; a rare row weighs about 1.
 
-    The price on steps keeps a threshold sharp, and the price on a curve's size flattens a useless one.
+    The penalty on steps keeps a threshold sharp, and that on a curve's size flattens a useless one.
     """
     rate = np.average(rare, weights=weights)
     prior = float(np.log(rate / (1 - rate)))
@@ -60,19 +60,19 @@ def fit_curves(design: sparse.csr_array, sizes: list[int], rare: Bools, weights:
     is_step[np.cumsum(sizes)[:-1] - 1] = 0
     information = design.T @ (weights * np.where(rare, 1 - rate, rate) ** 2)
     # Solving in units of each value's standard error makes the search converge in few iterations.
-    unit = 1 / np.sqrt(np.append(information + 4 * ROUGHNESS / SOFT, information[curve == 0].sum()))
+    unit = 1 / np.sqrt(np.append(information + 4 * STEP_PENALTY / HUBER_WIDTH, information[curve == 0].sum()))
 
     def objective(scaled: Floats) -> tuple[float, Floats]:
         values, shift = np.split(scaled * unit, [-1])
         logits = design @ values + prior + shift
         residuals = weights * (expit(logits) - rare)
         steps = np.diff(values) * is_step
-        step_sizes = np.hypot(steps, SOFT)
+        step_sizes = np.hypot(steps, HUBER_WIDTH)
         curve_sizes = np.sqrt(np.bincount(curve, (information + 1) * values**2) + 1)
         loss = weights @ np.logaddexp(0, np.where(rare, -logits, logits))
-        loss += ROUGHNESS * step_sizes.sum() + curve_sizes.sum()
+        loss += STEP_PENALTY * step_sizes.sum() + curve_sizes.sum()
         gradient = design.T @ residuals + (information + 1) * values / curve_sizes[curve]
-        gradient -= ROUGHNESS * np.diff(steps / step_sizes, prepend=0, append=0)
+        gradient -= STEP_PENALTY * np.diff(steps / step_sizes, prepend=0, append=0)
         return loss, np.append(gradient, residuals.sum()) * unit
 
     found = minimize(objective, np.zeros(len(unit)), jac=True, method="L-BFGS-B", options={"maxiter": ITERATIONS}).x

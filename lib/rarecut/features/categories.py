@@ -10,8 +10,8 @@ from rarecut.arrays import Bools, Floats, Ints
 from rarecut.record import Record
 
 FOLDS = 5
-COMMON = 8  # this many categories also get an indicator each
-SETTLED = 100  # with this many rows of each class, one label moves a category's log-odds by 0.01 at most
+MOST_INDICATORS = 8  # the most frequent categories also get an indicator each
+STABLE_ROWS = 100  # with this many rows of each class, one label moves a category's log-odds by 0.01 at most
 
 
 class Folds(Record):
@@ -57,8 +57,8 @@ class Categories(Record):
         counts = np.bincount((rare * FOLDS + folds) * len(distinct) + which, minlength=2 * FOLDS * len(distinct))
         kept = sizes > (np.sort(sizes)[-limit - 1] if len(sizes) > limit else 0)
         distinct, sizes, counts = distinct[kept], sizes[kept], counts.reshape(2, FOLDS, -1)[:, :, kept]
-        frequent = np.argsort(-sizes, kind="stable")[:COMMON]
-        if len(distinct) > COMMON:
+        frequent = np.argsort(-sizes, kind="stable")[:MOST_INDICATORS]
+        if len(distinct) > MOST_INDICATORS:
             frequent = frequent[sizes[frequent] >= 0.01 * len(codes)]
         log_odds = _cross_fitted_log_odds(counts, (rare.sum() + 0.5) / (len(rare) + 1))
         return cls(codes=distinct.tolist(), common=distinct[frequent].tolist(), log_odds=log_odds.round(3).tolist())
@@ -95,5 +95,5 @@ def _cross_fitted_log_odds(counts: Ints, rate: float) -> Floats:
         return float((counts[0] * np.logaddexp(0, logits) + counts[1] * np.logaddexp(0, -logits)).sum())
 
     strength = min(4.0 ** np.arange(7, -4, -1) / min(rate, 1 - rate), key=loss)
-    settled = totals.min(axis=0) >= SETTLED
-    return np.where(settled, smoothed(totals[0], totals[1], strength), smoothed(negatives, positives, strength))
+    stable = totals.min(axis=0) >= STABLE_ROWS
+    return np.where(stable, smoothed(totals[0], totals[1], strength), smoothed(negatives, positives, strength))

@@ -11,6 +11,7 @@ from rarecut.features.categories import Categories, Folds
 from rarecut.features.inputs import Input, category_codes, input_name, input_type
 from rarecut.features.rows import LabelledSample
 from rarecut.features.space import Axis, FeatureSpace, read_signals
+from rarecut.features.units import column_exponent, rescaled, shared_exponent
 from rarecut.neighbors import MAX_FEATURES
 
 SCALINGS = ("standard", "learned", "none")
@@ -30,6 +31,8 @@ def fit_features(
     require_few_features(sum(1 if c.categories else len(s) for c, s in zip(inputs, signals, strict=True)))
     if status.any():
         rows, signals = rows.where(status == 0), [[values[status == 0] for values in column] for column in signals]
+    exponents = _exponents(inputs, signals, scaling, metric)
+    signals = [list(map(rescaled, *column)) for column in zip(signals, exponents, strict=True)]
     if scaling == "learned":
         from rarecut.features.learned import learned_axes  # here, so that workers never wait for scipy.optimize
 
@@ -38,6 +41,7 @@ def fit_features(
         axes = list(_plain_axes(inputs, signals, rows.mass, scaling, metric, indicators=True))
     if len(axes) > MAX_FEATURES:
         axes = list(_plain_axes(inputs, signals, rows.mass, scaling, metric, indicators=False))
+    axes = [axis.model_copy(update={"exponent": exponents[axis.input][axis.signal]}) for axis in axes]
     # Where nothing varies, every row is the same point.
     axes = axes or [Axis(input=0, signal=0, knots=(0.0,), values=(0.0,))]
     return FeatureSpace(inputs=inputs, axes=tuple(axes), folds=splitter, scaling=scaling, metric=metric)
@@ -68,6 +72,16 @@ def fit_inputs(rows: LabelledSample, names: Sequence[str], folds: Ints) -> tuple
         else:
             inputs.append(Input(name=name, type=kind))
     return tuple(inputs)
+
+
+def _exponents(inputs: Sequence[Input], signals: list[list[Floats]], scaling: str, metric: str) -> list[list[int]]:
+    """For each signal. Without scaling, numbers share one, and angles need none."""
+    if scaling != "none":
+        return [list(map(column_exponent, own)) for own in signals]
+    columns = list(zip(inputs, signals, strict=True))
+    numbers = (values for column, own in columns if not column.categories for values in own)
+    shared = shared_exponent(numbers) if metric == "euclidean" else 0
+    return [[0 if column.categories else shared] * len(own) for column, own in columns]
 
 
 def _plain_axes(

@@ -14,20 +14,20 @@ from rarecut.arrays import Bools, Floats, Ints, Vectors
 STEPS, AVERAGED_STEPS = 180, 60
 QUERIES, REFERENCES = 384, 1024  # rows drawn at each step
 LEARNING_RATE = 0.13
-PRICE = 0.2  # of a unit of factor, in a rare row's log loss; it wears useless axes away
-DOUBT = 0.01  # the share of a prediction that is the base rate, which bounds what one odd row can cost
-NEAREST = 0.01  # added to squared distances, so that their root has a slope at 0
-BARRED = np.float32(1e30)
+L1_PENALTY = 0.2  # for a unit of factor, in a rare row's log loss; it shrinks useless axes to nothing
+SMOOTHING = 0.01  # the share of a prediction that is the base rate, which bounds what one odd row can cost
+EPSILON = 0.01  # added to squared distances, so that their root has a slope at 0
+EXCLUDED_DISTANCE = np.float32(1e30)
 
 
-class Draw(NamedTuple):
+class Minibatch(NamedTuple):
     rows: Ints
     points: Vectors
     rare: Vectors
     weights: Vectors
 
 
-def inclusion(importance: Floats, size: int) -> Floats:
+def inclusion_chances(importance: Floats, size: int) -> Floats:
     """The chance to draw each row: in proportion to its importance but at most 1, and `size` in all."""
     if len(importance) <= size:
         return np.ones(len(importance))
@@ -48,46 +48,52 @@ def learn_factors(
     """A factor for each column of `points` (n, d), by Adam on their logarithms from `start`.
 
     Rows are drawn by `importance` and weighted back. `related(queries, references)` marks the pairs of rows in which
-    one may not vouch for the other.
+    one may not be a neighbour of the other.
     """
     base_rate = float(np.average(rare, weights=weights))
-    chances = inclusion(importance, QUERIES), inclusion(importance, REFERENCES)
+    chances = inclusion_chances(importance, QUERIES), inclusion_chances(importance, REFERENCES)
 
-    def draw(chance: Floats, factors: Floats) -> Draw:
+    def draw(chance: Floats, factors: Floats) -> Minibatch:
         rows = np.flatnonzero(rng.random(len(chance)) < chance)
         arrays = points[rows] * factors, rare[rows], weights[rows] / chance[rows]
-        return Draw(rows, *(values.astype(np.float32) for values in arrays))
+        return Minibatch(rows, *(values.astype(np.float32) for values in arrays))
 
     logs, path = np.log(start), []
-    momentum, energy = np.zeros((2, len(logs)))
+    first_moment, second_moment = np.zeros((2, len(logs)))
     for step in range(1, STEPS + 1):
         factors = np.exp(logs)
         queries, references = (draw(chance, factors) for chance in chances)
-        barred = related(queries.rows, references.rows)
-        gradient = loss_gradient(queries, references, barred, base_rate) + PRICE * factors
-        momentum += 0.2 * (gradient - momentum)
-        energy += max(0.05, 1 / step) * (gradient**2 - energy)
-        logs = logs - LEARNING_RATE * momentum / (np.sqrt(energy) + 1e-12)
+        excluded = related(queries.rows, references.rows)
+        gradient = loss_gradient(queries, references, excluded, base_rate) + L1_PENALTY * factors
+        first_moment += 0.2 * (gradient - first_moment)
+        second_moment += max(0.05, 1 / step) * (gradient**2 - second_moment)
+        logs = logs - LEARNING_RATE * first_moment / (np.sqrt(second_moment) + 1e-12)
         path.append(logs)
     return np.exp(np.mean(path[-AVERAGED_STEPS:], axis=0))
 
 
-def loss_gradient(queries: Draw, references: Draw, related: Bools, base_rate: float) -> Vectors:
+def loss_gradient(queries: Minibatch, references: Minibatch, related: Bools, base_rate: float) -> Vectors:
     """Of the queries' log loss, by the logarithm of each axis's factor. The points hold the factors already."""
     asked, known = queries.points, references.points
     distances = asked @ (-2 * known.T)
     distances += (asked**2).sum(axis=1, keepdims=True)
-    distances += (known**2).sum(axis=1) + NEAREST
-    np.sqrt(np.maximum(distances, NEAREST, out=distances), out=distances)
-    np.copyto(distances, BARRED, where=related)
-    # The floor keeps the votes out of the subnormal range, where arithmetic is slow.
+    distances += (known**2).sum(axis=1) + EPSILON
+    np.sqrt(np.maximum(distances, EPSILON, out=distances), out=distances)
+    np.copyto(distances, EXCLUDED_DISTANCE, where=related)
+    # The lower limit keeps the votes out of the subnormal range, where arithmetic is slow.
     votes = np.exp(np.maximum(distances.min(axis=1, keepdims=True) - distances, -40))
     votes *= references.weights / references.weights.mean()
     totals = votes.sum(axis=1)
     shares = votes @ references.rare / totals
-    predicted = (1 - DOUBT) * shares + DOUBT * base_rate
-    slopes = (1 - DOUBT) * queries.weights * (predicted - queries.rare) / np.maximum(predicted * (1 - predicted), 1e-6)
+    predicted = (1 - SMOOTHING) * shares + SMOOTHING * base_rate
+    slopes = (
+        (1 - SMOOTHING) * queries.weights * (predicted - queries.rare) / np.maximum(predicted * (1 - predicted), 1e-6)
+    )
     votes *= shares[:, None] - references.rare
     votes *= (slopes / totals)[:, None]
-    pulls = np.divide(votes, distances, out=np.zeros_like(votes), where=~related)
-    return pulls.sum(axis=1) @ asked**2 + pulls.sum(axis=0) @ known**2 - 2 * ((pulls @ known) * asked).sum(axis=0)
+    pair_gradients = np.divide(votes, distances, out=np.zeros_like(votes), where=~related)
+    return (
+        pair_gradients.sum(axis=1) @ asked**2
+        + pair_gradients.sum(axis=0) @ known**2
+        - 2 * ((pair_gradients @ known) * asked).sum(axis=0)
+    )

@@ -9,6 +9,7 @@ import pyarrow as pa
 from rarecut.arrays import Floats, Ints, Vectors
 from rarecut.features.categories import Folds
 from rarecut.features.inputs import Input, Statuses, input_name
+from rarecut.features.units import rescaled
 from rarecut.neighbors import to_vectors
 from rarecut.neighbors.vectors import LARGEST_COORDINATE
 from rarecut.record import Record
@@ -17,7 +18,7 @@ from rarecut.record import Record
 class Axis(Record):
     """One coordinate, from one signal of one input: (x - centre) * scale, or a line through (knots, values).
 
-    The line is level beyond its ends. A missing value goes to `missing`.
+    x is the signal times 2 ** exponent. The line is level beyond its ends. A missing value goes to `missing`.
     """
 
     input: int
@@ -27,8 +28,10 @@ class Axis(Record):
     knots: tuple[float, ...] = ()
     values: tuple[float, ...] = ()
     missing: float = 0.0
+    exponent: int = 0
 
     def place(self, signal: Floats, out: Floats) -> Floats:
+        signal = rescaled(signal, self.exponent) if self.exponent else signal
         if self.knots:
             out[:] = np.interp(signal, self.knots, self.values)
         else:
@@ -58,6 +61,12 @@ class FeatureSpace(Record):
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.inputs)
+
+    @property
+    def unused_columns(self) -> tuple[str, ...]:
+        """The inputs that move no vector, as one that was empty in training. An infinite value still gives a status."""
+        used = {axis.input for axis in self.axes if not axis.knots or {*axis.values} != {axis.missing}}
+        return tuple(column.name for position, column in enumerate(self.inputs) if position not in used)
 
     @property
     def dimensions(self) -> int:

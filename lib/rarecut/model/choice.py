@@ -9,6 +9,7 @@ from typing import Any
 from rarecut.arrays import Floats, Ints, Vectors
 from rarecut.errors import RarecutError, RarecutWarning
 from rarecut.features import FeatureSpace, LabelledSample, fit_features
+from rarecut.features.importance import column_weights
 from rarecut.features.leak_checks import leak_warnings
 from rarecut.model.comparison import Candidate, compare
 from rarecut.model.request import AUTO, Request
@@ -64,6 +65,7 @@ def choose(rows: LabelledSample, names: Sequence[str], request: Request) -> Fitt
         space = fit(rows, chosen.scaling)
     vectors = space.encode(rows.table, rows.keys, rows.groups, rows.times).vectors
     evidence |= chosen.summary() | {"dimensions": space.dimensions, "sampled_rows": len(rows)}
+    evidence["feature_weights"] = column_weights(space, vectors, rows.rare, rows.mass)
     sample = Sample(vectors, rows.kinds, rows.weights, rows.keys, rows.groups, rows.times)
     return Fitted(space, chosen.scorer, max(chosen.ranks), chosen.ranks, evidence, sample)
 

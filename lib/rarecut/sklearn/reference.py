@@ -11,6 +11,7 @@ from sklearn.utils import check_array
 
 from rarecut.arrays import Bools, Floats, Ints, Vectors
 from rarecut.errors import RarecutError
+from rarecut.features.units import column_exponent, rescaled, shared_exponent
 from rarecut.neighbors import Calibration, LeaveOut, calibrate, calibration_rows, to_vectors
 from rarecut.neighbors.fidelity import check_fidelity
 from rarecut.neighbors.vectors import check_width
@@ -25,24 +26,27 @@ class Scaling:
     centre: Floats
     spread: Floats
     metric: str
+    exponents: Ints | int = 0
 
     @classmethod
     def fit(cls, rows: np.ndarray, weights: Floats | None, scaling: str, metric: str) -> "Scaling":
         check_width(width := rows.shape[1])
         if scaling == "standard":
-            scaler = StandardScaler().fit(rows.astype(np.float64), sample_weight=weights)
-            return cls(scaler.mean_, scaler.scale_, metric)
+            exponents = np.array([column_exponent(extremes) for extremes in np.c_[rows.min(axis=0), rows.max(axis=0)]])
+            scaler = StandardScaler().fit(rescaled(rows.astype(np.float64), exponents), sample_weight=weights)
+            return cls(scaler.mean_, scaler.scale_, metric, exponents)
         if scaling != "none":
             raise RarecutError(f"There is no scaling {scaling!r} for estimators. Choose standard or none.")
         # A value that occurs keeps whole numbers whole, and so keeps their ties.
         centre = np.zeros(width) if metric == "cosine" else np.quantile(rows, 0.5, axis=0, method="lower")
-        return cls(centre.astype(np.float64), np.ones(width), metric)
+        exponent = 0 if metric == "cosine" else shared_exponent(rows.T)
+        return cls(rescaled(centre.astype(np.float64), exponent), np.ones(width), metric, exponent)
 
     def vectors(self, rows: np.ndarray) -> Vectors:
         vectors = np.empty(rows.shape, np.float32)
         for start in range(0, len(rows), ROWS_IN_CACHE):
             some = slice(start, start + ROWS_IN_CACHE)
-            vectors[some] = to_vectors((rows[some] - self.centre) / self.spread, self.metric)
+            vectors[some] = to_vectors((rescaled(rows[some], self.exponents) - self.centre) / self.spread, self.metric)
         return vectors
 
 
