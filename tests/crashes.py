@@ -18,7 +18,7 @@ import pytest
 # Forked from a small server that has done the imports, so that each of many processes starts at once.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    ["rarecut.lake", "rarecut.store", "rarecut.spark.jobs.night", "rarecut.spark.jobs.train", "pytest", "s3fs"]
+    ["rarecut.lake", "rarecut.store", "rarecut.spark.jobs.score", "rarecut.spark.jobs.train", "pytest", "s3fs"]
 )
 DISK_CHANGES = frozenset({"open", "os.rename", "os.mkdir", "os.remove", "os.rmdir"})
 

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 from rarecut.errors import DataNotReadyError, DriftError, RarecutError, RarecutWarning
 
 if TYPE_CHECKING:
+    from rarecut.runtime.predictor import Predictor
     from rarecut.thresholds import ScoreHistogram, Threshold, best_threshold, tune_threshold
 
 __all__ = [
     "DataNotReadyError",
     "DriftError",
+    "Predictor",
     "RarecutError",
     "RarecutWarning",
     "ScoreHistogram",
@@ -23,5 +25,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `rarecut --help` does not wait for numba and scipy.
     if name in __all__:
-        return getattr(import_module("rarecut.thresholds"), name)
+        return getattr(
+            import_module("rarecut.runtime.predictor" if name == "Predictor" else "rarecut.thresholds"), name
+        )
     raise AttributeError(f"module 'rarecut' has no attribute {name!r}")

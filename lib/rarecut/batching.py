@@ -1,6 +1,6 @@
 """Regrouping Arrow batches, and carrying NumPy records in them as bytes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -24,6 +24,11 @@ def bundles(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]
             bundle, size = [], 0
     if bundle:
         yield bundle
+
+
+def with_added(rows: pa.Table, columns: Sequence[pa.Array], names: Sequence[str]) -> list[pa.RecordBatch]:
+    """The rows with more columns, in batches of the size that Spark sends."""
+    return pa.Table.from_arrays([*rows.columns, *columns], [*rows.column_names, *names]).to_batches(10_000)
 
 
 def runs(batches: Iterable[pa.RecordBatch], name: str) -> Iterator[tuple[int, pa.RecordBatch]]:

@@ -13,7 +13,6 @@ import rarecut.spark as rs
 from rarecut.commands.flags import COMMANDS, Common, Reading
 from rarecut.commands.parser import keyed_fields, spelled
 from rarecut.commands.settings import read_settings
-from rarecut.spark.jobs.night import run_night
 
 ROOT = Path(__file__).parents[2]
 BUNDLE = yaml.safe_load((ROOT / "conf/databricks.yml").read_text())
@@ -41,7 +40,13 @@ def test_the_example_file_is_enough_for_each_command(name):
 
 @pytest.mark.parametrize(
     ("name", "function"),
-    [("train", rs.train), ("score", run_night), ("tune", rs.tune), ("retune", rs.retune), ("evaluate", rs.evaluate)],
+    [
+        ("train", rs.train),
+        ("score", rs.score_to_table),
+        ("tune", rs.tune),
+        ("retune", rs.retune),
+        ("evaluate", rs.evaluate),
+    ],
 )
 def test_every_flag_reaches_a_keyword_and_every_keyword_has_a_flag(name, function):
     own = {*Common.model_fields, *Reading.model_fields, *(("model", "promote", "report") if name == "train" else ())}

@@ -1,18 +1,18 @@
-"""The sharded search without Spark: dictionaries stand where the shuffles are."""
-
-from collections import defaultdict
+"""The sharded search without Spark: sorts stand where the shuffles are."""
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
+from rarecut import batching
 from rarecut.batching import from_binary, to_binary
 from rarecut.neighbors import Index, LeaveOut, blocks
 from rarecut.neighbors.blocks import BlockPlan, pack_shards
 from rarecut.neighbors.index import Queries
 from rarecut.neighbors.partition import learn_cells
-from rarecut.neighbors.sharding import pack_queries
-from rarecut.runtime.neighbor_search import NeighborSearch
+from rarecut.runtime.neighbor_search import IndexSearch, NeighborSearch
+from rarecut.runtime.plans import Plan
 from rarecut.runtime.shards import ShardSteps
 from rarecut.store.index_files import StoredIndex, write_block, write_cells
 
@@ -49,22 +49,41 @@ def reference(request, tmp_path_factory):
     return StoredIndex(folder, files, tuple(each.block for each in written), 3), vectors, held
 
 
-def delivered(visits):
-    return pa.Table.from_batches(visits).sort_by("shard").to_batches(max_chunksize=300)
+def shuffled(batches, *order):
+    """As Spark hands them on: parcels first, and cut into batches anywhere."""
+    rows = pa.Table.from_batches(list(batches))
+    keys = {"sender": lambda own: own.is_null(), "shard": lambda own: own.fill_null(-1), "status": pc.is_valid}
+    by = pa.table({name: keys.get(name, lambda own: own)(rows[name]) for name in order})
+    return rows.take(pc.sort_indices(by, [(name, "ascending") for name in order])).to_batches(max_chunksize=700)
 
 
-def merged(records):
-    by_query = defaultdict(list)
-    for row in pa.Table.from_batches(records).to_pylist():
-        by_query[row["query"]].append(row["hits"])
-    return pa.table({"query": list(by_query), "hits": list(by_query.values())}).to_batches(max_chunksize=300)
+def sharded_answers(search, queries, lose=lambda visits: visits):
+    steps, rows = ShardSteps(search, pa.schema({"row": pa.int64()})), pa.table({"row": range(len(queries.vectors))})
+
+    def encode(some):
+        return queries.take(some["row"].to_numpy()), np.zeros(len(some), np.int8)
+
+    visits = shuffled(steps.route_to_home_shards(encode, 0, rows.to_batches(700)), "shard", "query")
+    visits = pa.Table.from_batches(steps.find_bounds(0, lose(visits)))
+    visits = shuffled(visits.group_by(visits.column_names).aggregate([]).to_batches(), "shard", "query")
+    visits = steps.route_to_common_shards(shuffled(steps.find_nearest(0, visits), "sender", "query"))
+    met = shuffled(steps.search_common(shuffled(visits, "shard", "query")), "digest", "status")
+    answered = [(kept["row"].to_numpy(), found.answers) for kept, found in steps.answer_rows(met)]
+    order, answers = map(np.concatenate, zip(*answered, strict=True))
+    assert sorted(order) == list(range(len(rows)))
+    return answers[np.argsort(order)]
 
 
-def sharded_answers(steps, queries):
-    records = steps.find_nearest(delivered(steps.find_bounds(delivered(steps.route_to_home_shards(queries)))))
-    records = steps.search_common(delivered(steps.route_to_common_shards(merged(records))))
-    answers = {row["query"]: row["answer"] for batch in steps.settle(merged(records)) for row in batch.to_pylist()}
-    return [answers.get(query, [0.0]) for query in to_binary(pack_queries(queries)).to_pylist()]
+def search_of(stored, memory, neighbors, leaves_out=False):
+    plan = Plan("sharded", "", tuple(pack_shards(stored.blocks, memory)))
+    return IndexSearch(stored, plan, neighbors, 5, leaves_out, leaves_out)
+
+
+def test_a_row_that_loses_its_shards_answers_is_a_failure(reference):
+    stored, vectors, _ = reference
+    search, queries = search_of(stored, 10**9, NeighborSearch(3, 3)), Queries.of(vectors[::100] + 0.25, 0.45)
+    with pytest.raises(RuntimeError, match="lost their shards' answers"):
+        sharded_answers(search, queries, lambda visits: [*visits[:-1], visits[-1].slice(0, len(visits[-1]) // 2)])
 
 
 @pytest.mark.parametrize("memory", [1, 600_000, 10**9])
@@ -72,13 +91,14 @@ def sharded_answers(steps, queries):
     "neighbors", [NeighborSearch(3, 3), NeighborSearch(3, 80), NeighborSearch(3, 10, (1, 10))], ids=str
 )
 @pytest.mark.parametrize("leaves_out", [False, True])
-def test_shards_of_any_size_give_the_whole_index_s_answers(reference, memory, neighbors, leaves_out):
+def test_shards_of_any_size_give_the_whole_index_s_answers(reference, memory, neighbors, leaves_out, monkeypatch):
     stored, vectors, held = reference
     rows = np.arange(0, ROWS, 40)
     queries = Queries.of(vectors, 0.45, held).take(rows) if leaves_out else Queries.of(vectors[rows] * 1.25, 0.45)
     expected = neighbors.search(stored.read(stored.blocks, leaves_out).search, queries)
-    steps = ShardSteps(stored, pack_shards(stored.blocks, memory), neighbors, 5, leaves_out, leaves_out)
-    np.testing.assert_array_equal(sharded_answers(steps, queries), expected)
+    monkeypatch.setattr(batching, "BYTES_AT_ONCE", 1)
+    answers = sharded_answers(search_of(stored, memory, neighbors, leaves_out), queries)
+    np.testing.assert_array_equal(answers, expected)
 
 
 def test_a_stored_index_searched_exactly_equals_one_built_in_memory(reference):

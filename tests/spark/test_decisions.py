@@ -5,7 +5,8 @@ from sklearn.dummy import DummyClassifier
 
 from rarecut import RarecutError, Threshold
 from rarecut.sklearn.threshold import StochasticThresholdClassifier
-from rarecut.spark.jobs.decisions import cap_alerts, decision, identity_text
+from rarecut.spark.decisions import cap_alerts, decision
+from rarecut.spark.inputs.identity import identity_text
 from rarecut.thresholds.coin import coin_tosses
 
 

@@ -7,12 +7,17 @@ from pyspark.ml.linalg import Vectors, VectorUDT
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+import rarecut.spark as rs
 from rarecut import RarecutError
 from rarecut.features import STATUSES, FeatureSpace
+from rarecut.model import sampling
+from rarecut.model.choice import choose
+from rarecut.model.request import Request
+from rarecut.runtime.inputs import space_inputs
 from rarecut.spark.batches import collect_table
-from rarecut.spark.inputs import sample
-from rarecut.spark.inputs.columns import GROUP, KEY, KIND, TIME, WEIGHT
-from rarecut.spark.inputs.features import feature_inputs, fit_space
+from rarecut.spark.inputs.columns import GROUP, KEY, KIND, TIME, WEIGHT, numbered
+from rarecut.spark.inputs.features import require_features, training_inputs
+from rarecut.spark.inputs.sample import sample_rows
 
 FIXED = {"scorer": "knn", "k": 3, "scaling": "standard", "metric": "euclidean", "seed": 0, "window": 0.0}
 TYPES = {
@@ -34,7 +39,16 @@ def labelled(frame, kind, key="id"):
 
 
 def encoded(frame, space, timezone="UTC"):
-    return space.encode(collect_table(frame.select("id", *feature_inputs(frame, space, timezone))).sort_by("id"))
+    require_features(frame, space)
+    names = ["id", *space.columns]
+    rows = collect_table(frame.select(*numbered(frame, names)[1])).rename_columns(names).sort_by("id")
+    return space.encode(space_inputs(rows, space, timezone))
+
+
+def fit_space(frame, names, counts, repeats=False, **settings):
+    rows = frame.select(*training_inputs(frame, names), KEY, KIND, WEIGHT, GROUP, TIME)
+    sample = sample_rows(rows, sampling.sampling_rates(counts, len(names)), repeats=repeats, seed=0)
+    return choose(sample, names, Request(counts, **settings))
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +83,7 @@ def test_times_are_read_on_the_models_clock_and_never_the_sessions(spark, every_
     before = spark.conf.get("spark.sql.session.timeZone")
     spark.conf.set("spark.sql.session.timeZone", "America/Denver")
     try:
-        table = collect_table(frame.select("id", *feature_inputs(frame, ["at"], "Asia/Tokyo"))).sort_by("id")
+        table = collect_table(frame.select("id", *training_inputs(frame, ["at"], timezone="Asia/Tokyo"))).sort_by("id")
     finally:
         spark.conf.set("spark.sql.session.timeZone", before)
     assert table.column(1)[0].as_py().timestamp() == datetime(2025, 3, 1, 9, tzinfo=UTC).timestamp()
@@ -93,22 +107,22 @@ def test_another_numeric_type_and_an_empty_column_are_no_error(every_type, fitte
 )
 def test_a_column_of_another_type_is_refused(every_type, fitted, name, values, message):
     with pytest.raises(RarecutError, match=message):
-        feature_inputs(every_type.withColumn(name, values()), fitted.space)
+        require_features(every_type.withColumn(name, values()), fitted.space)
 
 
 def test_a_missing_column_is_named_with_the_nearest(every_type, fitted):
     with pytest.raises(RarecutError, match=r"no column 'shop'. Did you mean 'shops'"):
-        feature_inputs(every_type.withColumnRenamed("shop", "shops"), fitted.space)
+        require_features(every_type.withColumnRenamed("shop", "shops"), fitted.space)
 
 
 def test_a_long_array_is_refused_before_it_is_collected(spark):
-    frame = labelled(spark.range(12).withColumn("wide", F.array_repeat(F.lit(1.0), 5000)), F.col("id") < 4)
+    frame = spark.range(12).withColumns({"wide": F.array_repeat(F.lit(1.0), 5000), "rare": F.col("id") < 4})
     with pytest.raises(RarecutError, match=r"5,000 features.*limit is 1,024"):
-        fit_space(frame, ["wide"], counts=[8, 4], **FIXED)
+        rs.train(frame, label="rare", features="wide")
 
 
 def test_the_sample_is_bounded_keeps_the_rare_rows_and_ignores_partitioning(spark, monkeypatch):
-    monkeypatch.setattr(sample, "MOST_ROWS", 2000)
+    monkeypatch.setattr(sampling, "MOST_ROWS", 2000)
     frame = labelled(spark.range(20_000).withColumn("x", F.sin("id")), F.col("id") % 100 == 0)
     one, many = (fit_space(frame.repartition(n), ["x"], counts=[19_800, 200], **FIXED) for n in (1, 7))
     assert one.space == many.space
@@ -119,7 +133,7 @@ def test_the_sample_is_bounded_keeps_the_rare_rows_and_ignores_partitioning(spar
 
 
 def test_repeated_rows_with_no_id_are_sampled_in_proportion(spark, monkeypatch):
-    monkeypatch.setattr(sample, "MOST_ROWS", 1100)
+    monkeypatch.setattr(sampling, "MOST_ROWS", 1100)
     frame = spark.range(10_100).select((F.col("id") % 4).alias("x"), (F.col("id") < 100).alias("rare"))
     found = fit_space(labelled(frame, F.col("rare"), "x"), ["x"], counts=[10_000, 100], repeats=True, **FIXED).sample
     assert np.unique(found.vectors[found.kinds == 0], return_counts=True)[1].tolist() == [250] * 4
@@ -138,5 +152,5 @@ def test_rows_that_differ_only_in_their_gaps_come_in_one_order(spark):
 
 def test_a_small_kind_is_kept_whole_beside_a_large_one():
     counts = [10**9, 50, 10**6]
-    kept = np.multiply(sample.sampling_rates(counts, width=10), counts)
+    kept = np.multiply(sampling.sampling_rates(counts, width=10), counts)
     np.testing.assert_allclose(kept, [200_000, 50, 99_950])

@@ -6,10 +6,11 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix, f1_score, roc_auc_score
 
 from rarecut import RarecutError
+from rarecut.runtime.class_weights import check_subsets, train_weights
 from rarecut.snn import subsets
 from rarecut.snn.training import fit_weights
 from rarecut.spark.inputs.columns import KEY, KIND, WEIGHT
-from rarecut.spark.search.subsets import check_subsets, train_weights
+from rarecut.spark.search.subsets import SparkDistances
 from rarecut.thresholds import Goal
 from snn_rows import blob_rows
 
@@ -26,7 +27,12 @@ def as_frame(spark, rows):
 
 def train(frame, rows, ranks, **settings):
     settings = {"loss": None, "goal": Goal(), "subsets": 4, "seed": 0} | settings
-    return train_weights(frame, counts=np.bincount(rows.kinds).tolist(), ranks=ranks, **settings)
+    return train_weights(
+        SparkDistances(frame, rows.distances.shape[1:]),
+        counts=np.bincount(rows.kinds).tolist(),
+        ranks=ranks,
+        **settings,
+    )
 
 
 def test_weights_from_subsets_come_close_to_those_from_all_rows(spark, monkeypatch):

@@ -15,22 +15,25 @@ from rarecut.errors import RarecutError, RarecutWarning
 from rarecut.filesystem import files
 from rarecut.lake import read_table
 from rarecut.lake.names import is_path
+from rarecut.model.roles import Roles
 from rarecut.neighbors.vectors import check_k, check_width
+from rarecut.runtime.class_weights import check_subsets
+from rarecut.runtime.columns import as_names
 from rarecut.runtime.plans import INDEX_MEMORY, check_plan
+from rarecut.runtime.scoring import check_explain
+from rarecut.spark.decisions import check_max_alerts
 from rarecut.spark.inputs.days import time_zone, today
-from rarecut.spark.jobs.decisions import check_max_alerts
 from rarecut.spark.jobs.evaluate import check_top, evaluate
-from rarecut.spark.jobs.night import run_night
 from rarecut.spark.jobs.retune import retune
-from rarecut.spark.jobs.score import check_explain
+from rarecut.spark.jobs.score import score_to_table
 from rarecut.spark.jobs.train import train
 from rarecut.spark.jobs.tune import tune
-from rarecut.spark.search.subsets import check_subsets
 from rarecut.spark.session_settings import setting
 from rarecut.store import Store
 from rarecut.thresholds import Goal
 
 Summary = dict[str, Any]
+COLUMN_SETTINGS = (*Roles.model_fields, "features", "exclude", "categorical")
 log = logging.getLogger(__name__)
 
 
@@ -71,7 +74,7 @@ def run_score(settings: flags.Score) -> Summary:
                 f"when it stops. The files go under its warehouse folder. For a plain folder, write ./{settings.output}"
             )
             warnings.warn(message, RarecutWarning, stacklevel=1)
-        return run_night(spark, **options)
+        return score_to_table(**options)
 
 
 def run_tune(settings: flags.Tune) -> Summary:
@@ -83,7 +86,7 @@ def run_tune(settings: flags.Tune) -> Summary:
 def run_retune(settings: flags.Retune) -> Summary:
     current = Store(settings.model).load(check_index=False)
     current.goal.revised(settings.measure, settings.constraints, settings.confidence, settings.coin)
-    with reading(settings, current.timezone) as (frame, options):
+    with reading(settings, current.timezone, current.roles) as (frame, options):
         return retune(frame, **options).summary
 
 
@@ -115,14 +118,17 @@ def check_report(uri: str | None) -> None:
 
 
 @contextmanager
-def reading(settings: Any, timezone: str | None) -> Iterator[tuple[DataFrame, dict[str, Any]]]:
+def reading(
+    settings: Any, timezone: str | None, roles: Roles | None = None
+) -> Iterator[tuple[DataFrame, dict[str, Any]]]:
     """The input table, and the rest of the settings as keywords."""
     options = settings.model_dump(exclude_none=True, exclude={*flags.Common.model_fields, *flags.Reading.model_fields})
     with spark_session(settings.spark_conf, verbose=bool(settings.verbose)) as spark:
         log.info("Reading %s", settings.input)
-        csv = settings.csv_options
-        frame = read_table(spark, settings.input, where=settings.where, csv_options=csv, timezone=timezone or "UTC")
-        # A label table that goes by name is remembered for retunes, but its name cannot carry CSV options.
+        given = (roles.model_dump() if roles else {}) | options
+        names = [name for key in COLUMN_SETTINGS for name in as_names(given.get(key))]
+        csv, zone = settings.csv_options, timezone or "UTC"
+        frame = read_table(spark, settings.input, where=settings.where, csv_options=csv, timezone=zone, names=names)
         if csv and ".csv" in (settings.label_table or "").lower():
-            options["label_table"] = read_table(spark, settings.label_table, csv_options=csv)
+            options["csv_options"] = csv
         yield frame, options

@@ -100,7 +100,8 @@ class Train(Common, Planning, Aim, Labels, Tuning, Reading):
     model: str = flag("DIR", "the model store", ...)
     features: Names | None = flag("A,B", "the columns to compare rows by (all that have no other role)")
     exclude: Names | None = flag("A,B", "columns to leave out of the features")
-    group: str | None = flag("COL", "such as the card: its rows never vouch for each other")
+    categorical: Names | None = flag("A,B", "columns of whole numbers that are codes, not quantities")
+    group: str | None = flag("COL", "such as the card: in tuning, its rows are not each other's neighbours")
     scorer: Literal["auto", "knn", "snn"] | None = flag("SCORER", "auto, knn or snn (auto)")
     k: Annotated[int | str, number_or("auto")] | None = flag("auto|N", "the number of neighbours (auto)")
     scaling: Literal["auto", "standard", "learned", "none"] | None = flag(
@@ -126,6 +127,7 @@ class Score(Common, Planning, Reading):
     version: int | None = flag("N", "the model version (the one that first scored this day, else the current)", ge=1)
     keep: Names | None = flag("A,B", "input columns to copy to the output")
     date: DayOrYesterday | None = flag("DAY", "score and replace this day alone: YYYY-MM-DD, or yesterday")
+    date_partition: str | None = flag("COL", "the input is partitioned by day on this column: open no other day")
     explain: int | None = flag("N", "give each flagged row its N nearest known positives", ge=0)
     max_alerts: int | None = flag("N", "a hard cap: only the N highest scores stay flagged", ge=0)
     output_format: Literal["parquet", "delta", "iceberg"] | None = flag(

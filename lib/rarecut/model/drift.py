@@ -1,5 +1,6 @@
 """How far a night's rows have moved from those of training."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from rarecut.arrays import Floats
 from rarecut.record import Record
+from rarecut.thresholds import ScoreHistogram, Threshold
 
 # Bands narrow towards the top, where the rare class is and where deciles would see nothing.
 QUANTILES = (0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.99, 0.999, 1.0)
@@ -41,10 +43,32 @@ class Profile(Record):
     def total(self) -> int:
         return self.rows + self.unscored
 
+    def with_health(self, names: Sequence[str], sampled: int, faults: ArrayLike) -> "Profile":
+        """`faults` (columns, 2) counts the missing values and the unseen categories in `sampled` rows."""
+        rates = np.divide(faults, max(sampled, 1))
+        columns = {name: Health(null_rate=own[0], unseen_rate=own[1]) for name, own in zip(names, rates, strict=True)}
+        return self.model_copy(update={"sampled": sampled, "columns": columns}) if sampled else self
+
+    def expecting_new(self, lone: Mapping[str, int]) -> "Profile":
+        """Training has seen all its own categories. The share that occur once is the share that will be new."""
+        columns = {
+            name: Health(null_rate=own.null_rate, unseen_rate=max(own.unseen_rate, lone.get(name, 0) / self.total))
+            for name, own in self.columns.items()
+        }
+        return self.model_copy(update={"columns": columns})
+
     def all_shares(self) -> list[float]:
         """The bands' shares of all rows, and last that of the rows without a score."""
         scored = self.rows / max(self.total, 1)
         return [*(share * scored for share in self.shares), 1 - scored]
+
+
+def training_profile(histogram: ScoreHistogram, threshold: Threshold) -> Profile:
+    """Of the scores that a cut was tuned on."""
+    weights = histogram.positives + histogram.negatives + histogram.unlabelled
+    edges, shares = score_bands(histogram.high[::-1], weights[::-1])
+    rows = int(histogram.rows.sum())
+    return Profile(rows=rows, edges=edges, shares=shares, alert_rate=threshold.alert_rate, unscored=histogram.unscored)
 
 
 def score_bands(scores: Floats, weights: Floats) -> tuple[tuple[float, ...], tuple[float, ...]]:

@@ -47,7 +47,7 @@ def estimate_imbalance(index: Index, vectors: Vectors, kinds: Ints, weights: Flo
     shares = index.shares(
         vectors[probes], ks.tolist(), probe_radius=COMPARISON_RADIUS, leave_out=LeaveOut(kinds[probes], weights[probes])
     )
-    # A small k sees a small region but is noisy, so each k vouches only for the lower end of its Wilson interval.
+    # A small k sees a small region but is noisy, so each k counts only for the lower end of its Wilson interval.
     top, noise = np.quantile(shares, PEAK, axis=0), PEAK_Z**2 * typical / ks
     lower = (top + noise / 2 - np.sqrt(noise * (top * (1 - top) + noise / 4))) / (1 + noise)
     return Imbalance(max(float(lower.max()), base_rate), intrinsic_dimension(vectors), base_rate, float(weights.sum()))

@@ -30,3 +30,12 @@ class Model(Record):
     tuned_through: date | None = None
     profile: Profile | None = None
     evidence: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+    @property
+    def column_types(self) -> dict[str, str]:
+        """How a reader is to take each column that is scored. One that was empty in training is "ignored"."""
+        if self.scorer is None:
+            return {str(self.roles.score): "number"}
+        health = self.profile.columns if self.profile else {}
+        empty = {name for name in self.scorer.space.unused_columns if name in health and health[name].null_rate == 1}
+        return {each.name: "ignored" if each.name in empty else each.type for each in self.scorer.space.inputs}

@@ -7,3 +7,5 @@ SCORE = "_rarecut_score"  # double; null for a row that has none
 WEIGHT = "_rarecut_weight"  # double, above 0
 GROUP = "_rarecut_group"  # long: a hash of the group, 0 for none
 TIME = "_rarecut_time"  # double: seconds, or a numeric time column's own value; null for none
+AMOUNT = "_rarecut_amount"  # the money at stake, where a column is named for it
+DAY = "_rarecut_day"  # date, in the model's zone, where the time column has days

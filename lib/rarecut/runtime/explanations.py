@@ -1,6 +1,6 @@
 """The known rare rows nearest to a flagged one, by exact search."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,23 +11,26 @@ from rarecut.neighbors import EXACT, Block
 from rarecut.neighbors.hits import Hits
 from rarecut.neighbors.index import Queries
 from rarecut.neighbors.layout import ranges, starts
-from rarecut.runtime.cache import WORKER_CACHE
-from rarecut.store.index_files import Loaded, StoredIndex
+from rarecut.runtime.scorers import NeighborScorer
+from rarecut.store.index_files import Loaded
 
 MAX_EXPLAIN = 100
+NEIGHBORS = pa.field("neighbors", pa.list_(pa.struct({"id": pa.string(), "distance": pa.float64()})))
 
 
-def explain(
-    stored: StoredIndex, shards: Iterable[Sequence[Block]], vectors: Vectors, wanted: Bools, count: int
+def nearest_rare_rows(
+    scorer: NeighborScorer, shards: Sequence[Sequence[Block]], vectors: Vectors, wanted: Bools, count: int
 ) -> pa.Array:
     """For each wanted row the `count` nearest rare rows, by distance and then id; null for the others.
 
-    Few rows are flagged and few shards are rare, so here the shards come to the rows, one at a time.
+    Few rows are flagged and few shards are rare, so here the shards come to the rows, one at a time. Give many rows at
+    once: where there are several rare shards, each call reads them all.
     """
+    rare = [blocks for blocks in shards if blocks[0].kind] or [[block for block in scorer.index.blocks if block.kind]]
     nearest = pa.schema({"row": pa.int64(), "distance": pa.float64(), "id": pa.string()}).empty_table()
     queries = Queries.of(vectors[wanted], EXACT)
-    for blocks in shards if wanted.any() else ():
-        found = _nearest_in(WORKER_CACHE.load(stored, blocks, members=True, purpose="explain"), queries, count)
+    for blocks in rare if wanted.any() else ():
+        found = _nearest_in(scorer.cache.load(scorer.index, blocks, members=True, purpose="explain"), queries, count)
         nearest = pa.concat_tables([nearest, *found]).sort_by([(name, "ascending") for name in nearest.column_names])
         rows = nearest["row"].to_numpy()
         nearest = nearest.filter(pa.array(np.arange(len(rows)) - np.searchsorted(rows, rows) < count))

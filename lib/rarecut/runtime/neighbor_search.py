@@ -1,13 +1,31 @@
-"""From a search's answers to scores. An answer is a row of numbers: the kNN share, or SNN's distances."""
+"""What a scorer asks of the index. An answer is a row of numbers: the kNN share, or SNN's distances."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from rarecut.arrays import Floats, Ints
+from rarecut.arrays import Floats, Vectors
+from rarecut.features.inputs import Statuses
 from rarecut.neighbors.hits import Hits
 from rarecut.neighbors.index import ClassDistances, Index, Queries, distances_by_rank, in_units
+from rarecut.runtime.plans import Plan
 from rarecut.snn import SNNWeights
+from rarecut.store.index_files import StoredIndex
+
+ROWS_IN_CACHE = 10_000  # encoded at a time
+
+Encode = Callable[[pa.Table], tuple[Queries, Statuses]]
+
+
+class Found(NamedTuple):
+    """For each row its vector, its status and its answer."""
+
+    vectors: Vectors
+    statuses: Statuses
+    answers: Floats
 
 
 @dataclass(frozen=True)
@@ -32,6 +50,14 @@ class NeighborSearch:
             return index.distances_of(queries, self.ranks, n_jobs).reshape(-1, self.width)
         return index.shares_of(queries, [self.k], n_jobs)
 
+    def search_rows(self, index: Index, rows: pa.Table, encode: Encode, n_jobs: int = 1) -> Found:
+        """Encode rows, of which there is at least one, and search them all at once."""
+        parts = [encode(pa.Table.from_batches([batch])) for batch in rows.to_batches(ROWS_IN_CACHE) if len(batch)]
+        queries, statuses = parts[0]
+        if len(parts) > 1:
+            queries, statuses = Queries.joined([own for own, _ in parts]), np.concatenate([own for _, own in parts])
+        return Found(queries.vectors, statuses, self.search(index, queries, n_jobs))
+
     def merge(self, hits: Hits) -> Floats:
         """The same answers from what the shards returned."""
         if self.ranks:
@@ -42,15 +68,24 @@ class NeighborSearch:
     def distances(self, answers: Floats) -> ClassDistances:
         return ClassDistances.of(answers.reshape(len(answers), self.classes, self.width // self.classes))
 
-    def scores(self, answers: Floats, snn: SNNWeights | None) -> Floats:
-        return answers[:, 0] if snn is None else snn.scores(*self.distances(answers))
-
-    def nearest_kinds(self, answers: Floats, snn: SNNWeights) -> Ints:
-        return snn.nearest_kind(self.distances(answers).distances)
-
     def fidelity_scores(self, answers: Floats) -> Floats:
         """What fidelity is measured on. For SNN it is the odds, whose error bounds the score's under any weights."""
         if not self.ranks:
             return answers[:, 0]
-        scores = self.scores(answers, SNNWeights.equal(self.classes, self.ranks))
+        scores = SNNWeights.equal(self.classes, self.ranks).scores(*self.distances(answers))
         return scores / np.maximum(1 - scores, np.finfo(float).eps)
+
+
+@dataclass(frozen=True)
+class IndexSearch:
+    """A search of one index under one plan. `width` is the vectors'.
+
+    `leaves_out` says that the queries are training rows, and `members` that they leave out groups or times.
+    """
+
+    stored: StoredIndex
+    plan: Plan
+    neighbors: NeighborSearch
+    width: int
+    leaves_out: bool = False
+    members: bool = False

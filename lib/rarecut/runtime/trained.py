@@ -15,7 +15,25 @@ if TYPE_CHECKING:
 
 @dataclass(repr=False)
 class TrainedModel:
-    """`histogram` holds the tuning scores, and is None once loaded. `store` is where it was last saved or loaded."""
+    """A model with its `threshold`, its `summary` and, once saved, its `version`.
+
+    Parameters
+    ----------
+    model : Model
+        What a store holds of it.
+    histogram : ScoreHistogram, optional
+        The scores that it was tuned on; None once loaded.
+    store : str, optional
+        Where it was last saved or loaded.
+
+    Examples
+    --------
+    >>> import rarecut.spark as rs
+    >>> rows = spark.range(400).selectExpr("id", "id / 400 AS score", "id >= 360 AS fraud")
+    >>> _ = rs.tune(rows, score="score", label="fraud", model="trained_example")
+    >>> rs.load("trained_example")
+    TrainedModel(version=1, t=0.9, p=1, f1=1)
+    """
 
     model: Model
     histogram: ScoreHistogram | None = None
@@ -35,9 +53,27 @@ class TrainedModel:
         return {"threshold": self.threshold.summary(), **self.model.evidence}
 
     def save(self, path: Location, promote: bool = False) -> dict[str, Any]:
-        """Add a version to a store, and return its "version", "promoted" and "reason".
+        """Add a version to a store.
 
-        A store's first version becomes current; a later one only with `promote`.
+        Parameters
+        ----------
+        path : str or path
+            The model store, which is made if it is not there.
+        promote : bool, default False
+            Make the new version current. A store's first always is.
+
+        Returns
+        -------
+        dict
+            Its "version", whether it was "promoted", and the "reason".
+
+        Examples
+        --------
+        >>> import rarecut.spark as rs
+        >>> rows = spark.range(400).selectExpr("id", "id / 400 AS score", "id >= 360 AS fraud")
+        >>> _ = rs.tune(rows, score="score", label="fraud", model="save_example")
+        >>> rs.load("save_example").save("save_example")
+        {'version': 2, 'promoted': False, 'reason': 'not_requested'}
         """
         self.model.goal.require_storable()
         store = Store(path)
@@ -46,7 +82,18 @@ class TrainedModel:
         return outcome
 
     def plot(self) -> "Figure":
-        """The measure against the cut, with the chosen point."""
+        """Chart the measure against the cut, with the chosen point.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> import rarecut.spark as rs
+        >>> rows = spark.range(400).selectExpr("id % 100 AS x", "id % 100 >= 90 AS fraud")
+        >>> rs.train(rows, label="fraud", scorer="knn", k=3, scaling="none").plot().savefig("cut.png")
+        """
         from rarecut.report import plot_cut
 
         if self.histogram is None:
@@ -64,7 +111,27 @@ class TrainedModel:
 
 
 def load(path: Location, version: int | None = None) -> TrainedModel:
-    """A store's current version, or the one named."""
+    """Read a model from a store.
+
+    Parameters
+    ----------
+    path : str or path
+        The model store.
+    version : int, optional
+        By default, the current one.
+
+    Returns
+    -------
+    TrainedModel
+
+    Examples
+    --------
+    >>> import rarecut.spark as rs
+    >>> rows = spark.range(400).selectExpr("id", "id / 400 AS score", "id >= 360 AS fraud")
+    >>> _ = rs.tune(rows, score="score", label="fraud", model="load_example")
+    >>> rs.load("load_example").threshold.t
+    0.9
+    """
     store = Store(path)
     return TrainedModel(store.load(version), store=store.uri)
 

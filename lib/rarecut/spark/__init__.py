@@ -6,7 +6,7 @@ from rarecut.runtime.trained import TrainedModel, load
 from rarecut.spark.inputs.history_public import add_history
 from rarecut.spark.jobs.evaluate import evaluate
 from rarecut.spark.jobs.retune import retune
-from rarecut.spark.jobs.score import score
+from rarecut.spark.jobs.score import score, score_to_table
 from rarecut.spark.jobs.train import train
 from rarecut.spark.jobs.tune import tune
 from rarecut.spark.metrics.histogram import score_histogram
@@ -33,6 +33,7 @@ __all__ = [
     "retune",
     "score",
     "score_histogram",
+    "score_to_table",
     "train",
     "tune",
 ]

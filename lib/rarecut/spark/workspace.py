@@ -3,23 +3,29 @@
 import atexit
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from pathlib import Path
 
 from pyspark.sql import DataFrame, SparkSession
 
 from rarecut.errors import RarecutError
 from rarecut.filesystem import files
 from rarecut.filesystem.leftovers import unique_name
+from rarecut.lake import Output
 from rarecut.lake.names import literal_path, spark_path
 from rarecut.spark.session_settings import setting
+
+
+def has_workspace(spark: SparkSession, given: files.Location | None) -> bool:
+    return given is not None or setting(spark, "spark.master").startswith("local")
 
 
 def workspace_folder(spark: SparkSession, given: files.Location | None, keyword: str = "workspace") -> str:
     """The given folder or, on a local master, a temporary one that lasts as long as this process."""
     if given is not None:
         return files.absolute(given)
-    if not setting(spark, "spark.master").startswith("local"):
+    if not has_workspace(spark, None):
         raise RarecutError(
             f"This Spark is not local, so rarecut needs a folder that the driver and the workers both see. Pass "
             f"{keyword}=, such as a /Volumes or s3a:// path."
@@ -50,3 +56,15 @@ def staged_until_exit(frame: DataFrame, folder: files.Location | None) -> DataFr
     cleanup = ExitStack()
     atexit.register(cleanup.close)
     return cleanup.enter_context(staged(frame, folder))
+
+
+@contextmanager
+def staging_beside(target: Output) -> Iterator[str | None]:
+    """The output's hidden staging folder, which goes afterwards unless another run is using it."""
+    folder = target.staging_folder()
+    try:
+        yield folder
+    finally:
+        if folder and files.is_local(folder):
+            with suppress(OSError):
+                Path(folder).rmdir()

@@ -1,7 +1,6 @@
-"""A DataFrame's columns as a feature space's inputs, and the fitting of that space."""
+"""A DataFrame's feature columns: as training's inputs, and checked against a model before they are scored."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import VectorUDT
@@ -9,116 +8,77 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from rarecut.errors import RarecutError
 from rarecut.features import FeatureSpace, input_name
-from rarecut.features.fitting import require_few_features
 from rarecut.features.inputs import InputType
-from rarecut.model.choice import Fitted, choose
-from rarecut.model.request import Request
-from rarecut.spark.inputs.columns import GROUP, KEY, KIND, TIME, WEIGHT, column, require_columns
-from rarecut.spark.inputs.sample import sample_rows, sampling_rates
-
-log = logging.getLogger(__name__)
+from rarecut.runtime.inputs import no_category, no_feature, wrong_type
+from rarecut.spark.inputs.columns import column, require_columns
 
 NUMBERS = (T.NumericType, T.BooleanType, T.NullType)
 TEXT = (T.StringType, T.CharType, T.VarcharType)
 TIMES = (T.TimestampType, T.TimestampNTZType, T.DateType)
-NULLS = {"number": "double", "text": "bigint", "time": "timestamp_ntz", "array": "array<double>"}
-PLURALS = {"number": "numbers", "text": "text", "time": "dates or timestamps", "array": "arrays"}
 
 
-def fit_space(
-    rows: DataFrame,
-    names: Sequence[str],
-    *,
-    counts: Sequence[int],
-    scorer: str,
-    k: int | str,
-    scaling: str,
-    metric: str,
-    seed: int,
-    window: float,
-    thinning: int = 1,
-    timezone: str = "UTC",
-    repeats: bool = False,
-) -> Fitted:
-    """Sample the labelled rows, settle what is "auto", and fit the space. Under `repeats`, equal rows share a KEY."""
-    request = Request(counts, scorer, k, scaling, metric, seed, window, thinning)
-    if not names:
-        raise RarecutError("No column is left to be a feature. Name some with --features, or exclude fewer.")
-    require_few_features(len(names))
-    frame = rows.select(*feature_inputs(rows, names, timezone), KEY, KIND, WEIGHT, GROUP, TIME)
-    width = _width(frame, len(names))
-    require_few_features(width)
-    log.info("Sampling the labelled rows")
-    return choose(sample_rows(frame, sampling_rates(counts, width), repeats=repeats, seed=seed), names, request)
-
-
-def feature_inputs(frame: DataFrame, features: Sequence[str] | FeatureSpace, timezone: str = "UTC") -> list[Column]:
-    """The feature columns, found by name, as `FeatureSpace.encode` takes them."""
-    names = features.columns if isinstance(features, FeatureSpace) else features
+def training_inputs(
+    frame: DataFrame, names: Sequence[str], categorical: Collection[str] = (), timezone: str = "UTC"
+) -> list[Column]:
+    """What runtime/inputs.py gives, in native Spark, which samples and counts on them."""
     require_columns(frame, names)
     types = {field.name: field.dataType for field in frame.schema}
-    if isinstance(features, FeatureSpace):
-        wanted = [known.type for known in features.inputs]
-    else:
-        wanted = [_input_type(name, types[name]) for name in names]
     return [
-        _as_input(frame, name, types[name], kind, timezone).alias(input_name(position))
-        for position, (name, kind) in enumerate(zip(names, wanted, strict=True))
+        _as_input(frame, name, types[name], name in categorical, timezone).alias(input_name(position))
+        for position, name in enumerate(names)
     ]
 
 
-def _input_type(name: str, data_type: T.DataType) -> InputType:
-    if isinstance(data_type, NUMBERS):
+def require_features(frame: DataFrame, space: FeatureSpace) -> None:
+    """Raise on the driver what a worker would, for a column that is missing or of another type than in training."""
+    require_columns(frame, space.columns)
+    types = {field.name: field.dataType for field in frame.schema}
+    for known in space.inputs:
+        found = _input_type(known.name, types[known.name])
+        if found == known.type or (found, known.type) == ("number", "text") or known.name in space.unused_columns:
+            continue
+        present = frame.select(column(known.name).cast("string").alias("value")).where(F.col("value").isNotNull())
+        if example := present.first():
+            if (found, known.type) == ("text", "number"):
+                example = present.where(F.expr("try_cast(value AS double) IS NULL")).first() or example
+            raise wrong_type(known.name, found, known.type, example.value)
+
+
+def numbers_in_a_row(inputs: DataFrame) -> int:
+    """Only arrays need a look at the data."""
+    arrays = [F.col(field.name) for field in inputs.schema if isinstance(field.dataType, T.ArrayType)]
+    if not arrays:
+        return len(inputs.columns)
+    (lengths,) = inputs.select([F.avg(F.when(values.isNotNull(), F.size(values))) for values in arrays]).collect()
+    return len(inputs.columns) - len(arrays) + sum(round(length or 0) for length in lengths)
+
+
+def _input_type(name: str, held: T.DataType) -> InputType:
+    if isinstance(held, NUMBERS):
         return "number"
-    if isinstance(data_type, TEXT):
+    if isinstance(held, TEXT):
         return "text"
-    if isinstance(data_type, TIMES):
+    if isinstance(held, TIMES):
         return "time"
-    if isinstance(data_type, VectorUDT) or (
-        isinstance(data_type, T.ArrayType) and isinstance(data_type.elementType, NUMBERS)
-    ):
+    if isinstance(held, VectorUDT) or (isinstance(held, T.ArrayType) and isinstance(held.elementType, NUMBERS)):
         return "array"
-    raise RarecutError(
-        f"Column {name!r} is {data_type.simpleString()}, which cannot be a feature. Leave it out with --exclude, or "
-        "turn it into numbers, text, times or arrays of numbers."
-    )
+    raise no_feature(name, held.simpleString())
 
 
-def _as_input(frame: DataFrame, name: str, data_type: T.DataType, wanted: InputType, timezone: str) -> Column:
-    values, found = column(name), _input_type(name, data_type)
-    # A night's CSV may hold only the categories that look like whole numbers, or no value at all.
-    if found != wanted and not (wanted == "text" and isinstance(data_type, T.IntegralType | T.BooleanType)):
-        _require_empty(frame, name, found, wanted)
-        return F.lit(None).cast(NULLS[wanted])
-    if wanted == "number":
-        return values.cast("double")
-    if wanted == "text":
+def _as_input(frame: DataFrame, name: str, held: T.DataType, categorical: bool, timezone: str) -> Column:
+    values, found = column(name), _input_type(name, held)
+    if categorical and isinstance(held, T.FractionalType):  # whole numbers with gaps, as pandas saves them
+        values = F.nanvl(values.cast("double"), F.lit(None))
+        if odd := frame.where((values != F.rint(values)) | (F.abs(values) > 2**53)).select(values).first():
+            raise no_category(name, odd[0])
+        values = values.cast("long")
+    if found == "text" or (categorical and found == "number"):
         return F.when(values.isNotNull(), F.xxhash64(values.cast("string")))
-    if wanted == "time":
-        return F.from_utc_timestamp(values, timezone) if isinstance(data_type, T.TimestampType) else values
-    if isinstance(data_type, VectorUDT):
+    if found == "number":
+        return values.cast("double")
+    if found == "time":
+        return F.from_utc_timestamp(values, timezone) if isinstance(held, T.TimestampType) else values
+    if isinstance(held, VectorUDT):
         return F.when(values.isNotNull(), vector_to_array(values))
     return values.cast("array<double>")
-
-
-def _require_empty(frame: DataFrame, name: str, found: InputType, wanted: InputType) -> None:
-    text = column(name).cast("string")
-    present = frame.select(text.alias("value")).where(F.col("value").isNotNull())
-    if example := present.first():
-        if (found, wanted) == ("text", "number"):
-            example = present.where(F.expr("try_cast(value AS double) IS NULL")).first() or example
-        raise RarecutError(
-            f"Column {name!r} holds {PLURALS[found]}, such as {example.value[:40]!r}, but training had "
-            f"{PLURALS[wanted]}. Mend or cast the column, or train again."
-        )
-
-
-def _width(frame: DataFrame, inputs: int) -> int:
-    """The numbers in a row. Only arrays need a look at the data."""
-    arrays = [F.col(field.name) for field in frame.schema if isinstance(field.dataType, T.ArrayType)]
-    if not arrays:
-        return inputs
-    (lengths,) = frame.select([F.avg(F.when(values.isNotNull(), F.size(values))) for values in arrays]).collect()
-    return inputs - len(arrays) + sum(round(length or 0) for length in lengths)

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
 from numbers import Integral
@@ -13,7 +13,9 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rarecut.errors import RarecutError, RarecutWarning
-from rarecut.model.roles import LabelRules, Roles
+from rarecut.lake import read_table
+from rarecut.model.roles import LabelCounts, LabelRules, Roles
+from rarecut.runtime.times import no_time
 from rarecut.spark.inputs.columns import KIND, column, require_columns
 from rarecut.spark.inputs.days import day_of, parse_day, seconds_of, today
 from rarecut.spark.inputs.kinds import UNREADABLE, label_kind, plain_label, unreadable_label
@@ -23,25 +25,18 @@ MAX_DELAY = 36_500
 
 
 @dataclass(frozen=True)
-class Labelled:
-    """`frame` holds the matured rows: the input columns and KIND. `counts` are labelled rows by kind, from 0."""
+class Labelled(LabelCounts):
+    """`frame` holds the matured rows: the input columns and KIND."""
 
     frame: DataFrame
-    kinds: tuple[str, ...]
-    counts: tuple[int, ...]
-    unlabelled: int
-    immature: int
-    days: tuple[date, date] | None
-    time_span: tuple[float, float] | None
-
-    def summary(self) -> dict[str, Any]:
-        counts = {"negatives": self.counts[0], "positives": sum(self.counts[1:])}
-        by_kind = {"by_kind": dict(zip(self.kinds, self.counts[1:], strict=True))} if len(self.kinds) > 1 else {}
-        return counts | by_kind | {"unlabelled": self.unlabelled, "immature": self.immature}
 
 
 def label_settings(
-    positive: object, label_table: DataFrame | str | None, positives_only: bool, label_delay: int | None
+    positive: object,
+    label_table: DataFrame | str | None,
+    positives_only: bool,
+    label_delay: int | None,
+    csv_options: Mapping[str, object] | None = None,
 ) -> tuple[LabelRules, DataFrame | None]:
     """Users' keywords as rules that can be stored, and the label table where it came as a DataFrame."""
     if label_delay is not None and not (isinstance(label_delay, Integral) and 0 <= label_delay <= MAX_DELAY):
@@ -58,6 +53,7 @@ def label_settings(
         label_table=None if label_table is None or given is not None else str(label_table),
         positives_only=positives_only,
         label_delay=label_delay,
+        csv_options={key: str(value) for key, value in (csv_options or {}).items()} if label_table is not None else {},
     )
     return rules, given  # type: ignore[return-value]
 
@@ -79,7 +75,7 @@ def with_labels(
     """
     logging.getLogger(__name__).info("Reading the labels")
     require_columns(frame, [roles.id, roles.time, roles.group, roles.weight, roles.amount])
-    label_table = _label_table(frame, rules, label_table)
+    label_table = _label_table(frame, roles, rules, label_table)
     day = day_of(frame, roles.time, timezone) if roles.time else None
     seconds = seconds_of(frame, roles.time, timezone) if roles.time else F.lit(None).cast("double")
     matured = _matured(day, rules.label_delay, as_of, timezone)
@@ -128,7 +124,7 @@ def with_labels(
     )
 
 
-def _label_table(frame: DataFrame, rules: LabelRules, given: DataFrame | None) -> DataFrame | None:
+def _label_table(frame: DataFrame, roles: Roles, rules: LabelRules, given: DataFrame | None) -> DataFrame | None:
     if rules.positives_only and given is None and rules.label_table is None:
         raise RarecutError("--positives-only describes a label table, and there is none. Name it with --label-table.")
     if rules.positives_only and rules.label_delay is None:
@@ -137,9 +133,8 @@ def _label_table(frame: DataFrame, rules: LabelRules, given: DataFrame | None) -
             "has yet to come. Say how many days that takes with --label-delay."
         )
     if given is None and rules.label_table is not None:
-        from rarecut.lake import read_table
-
-        return read_table(frame.sparkSession, rules.label_table)
+        names = filter(None, (roles.id, roles.label))
+        return read_table(frame.sparkSession, rules.label_table, csv_options=rules.csv_options, names=names)
     return given
 
 
@@ -171,10 +166,7 @@ def _report_faults(found: dict[str, Any], roles: Roles) -> None:
     if found.get("label") is not None:
         raise unreadable_label(roles.label, found["label"])
     if found.get("time") is not None:
-        raise RarecutError(
-            f"The time column {roles.time!r} holds {found['time']!r}, which is not a time. Write times as "
-            "2025-01-31 or 2025-01-31T09:30:00; for a CSV, --csv-option timestampFormat=PATTERN reads other forms."
-        )
+        raise no_time(str(roles.time), found["time"])
     for role, name, rule in (
         ("weight", roles.weight, "every weight must be a finite number above 0"),
         ("amount", roles.amount, "every positive row needs a finite amount of 0 or more"),

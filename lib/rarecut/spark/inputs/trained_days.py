@@ -1,4 +1,4 @@
-"""Refusing to score the days that a model was trained on, whose rows would vouch for themselves."""
+"""Refusing to score the days that a model was trained on, whose rows are their own nearest neighbours."""
 
 from datetime import date
 

@@ -10,7 +10,7 @@ from numbers import Integral
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from rarecut.errors import RarecutError
@@ -18,9 +18,10 @@ from rarecut.filesystem.files import Location
 from rarecut.model.roles import Roles
 from rarecut.model.version import Model
 from rarecut.runtime.trained import TrainedModel
-from rarecut.spark.inputs.columns import KIND, column
+from rarecut.spark.inputs.columns import KIND, column, require_dataframe
 from rarecut.spark.inputs.days import day_of
-from rarecut.spark.inputs.labels import label_settings, with_labels
+from rarecut.spark.inputs.labels import Labelled, label_settings, with_labels
+from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.metrics.confusion import count_by_day, outcome_rows
 from rarecut.spark.metrics.drift import score_drift
 from rarecut.spark.metrics.histogram import ScoredRows, number_column
@@ -44,6 +45,7 @@ class Evaluation:
     _histogram: Callable[[], ScoreHistogram]  # one more pass, which only charts need
 
     def plot(self) -> "Figure":
+        """The report's charts, as one matplotlib Figure."""
         from rarecut.report import plot_evaluation
 
         return plot_evaluation(self._histogram(), self._model.threshold if self._model else None, self.summary)
@@ -89,25 +91,96 @@ def evaluate(
     top: int = 100,
     prefix: str = "",
     report: Location | None = None,
+    csv_options: Mapping[str, str] | None = None,
+    workspace: Location | None = None,
 ) -> Evaluation:
-    """Average precision, ROC AUC, the confusion matrix and precision among each day's `top`, by card with `group`.
+    """Measure a scored table against its labels: average precision, ROC AUC, the confusion matrix and the daily top.
 
-    The model supplies the id, time, weight and time zone, and for its own label the rare kinds and the delay. Rows
-    without a score or a label are counted and left out; unlabelled ones still count as alerts and take top places.
-    The table is read several times, so write a lazily scored one out first.
+    Rows without a score or a label are counted and left out. Unlabelled ones still count as alerts and take top places.
+
+    Parameters
+    ----------
+    scored : pyspark.sql.DataFrame
+        A scored table, or any table with a column `score`.
+    label : str
+        The label column: 0/1, true/false or yes/no. Null is unknown.
+    positive : str or list of str
+        The label's rare values, where it has others. All the rest are then negative.
+    label_table : DataFrame or str, optional
+        Take the labels from this table, joined on the id.
+    positives_only : bool
+        A row that the label table lacks is negative. Needs `label_delay`.
+    label_delay : int, optional
+        The days that a label takes to arrive. Newer rows are left out.
+    as_of : str or date, optional
+        The day that the delay counts back from; today by default.
+    csv_options : dict, optional
+        How to read a label table that is a CSV file, such as ``{"sep": ";"}``.
+    model : TrainedModel, str or path, optional
+        It supplies the id, time, weight and time zone, and for its own label the rare values and the delay.
+    id : str, optional
+        The column that joins the label table.
+    group : str, optional
+        Rank these, such as cards, in place of rows for the daily top.
+    time : str, optional
+        Also give each figure by day.
+    weight : str, optional
+        The column that says how many rows each one stands for.
+    timezone : str, optional
+        Where days begin and end: the model's, or else UTC.
+    top : int, default 100
+        How many of each day's highest scores "precision_at_top" looks at.
+    prefix : str
+        The prefix that the table was scored with.
+    report : str or path, optional
+        Write a self-contained HTML report here.
+    workspace : str or path, optional
+        A folder that the driver and the workers both see. A frame that may give other rows each time that it is read,
+        such as one with a limit or a Python function, is written there first. A local Spark needs none.
+
+    Returns
+    -------
+    Evaluation
+        With its `summary`, `plot()` and `write_report(path)`.
+
+    Examples
+    --------
+    >>> import rarecut.spark as rs
+    >>> scored = spark.range(400).selectExpr("id", "id / 400 AS score", "id >= 360 AS fraud")
+    >>> rs.evaluate(scored, label="fraud").summary["average_precision"]
+    1.0
     """
+    require_dataframe(scored, "evaluate", "sklearn.metrics")
     check_top(top)
-    score = number_column(scored, prefix + "score")
-    used = _model_of(scored, model, prefix)
-    timezone = timezone or (used.timezone if used else "UTC")
-    roles = _roles(scored, Roles(label=label, id=id, group=group, time=time, weight=weight), used, timezone, prefix)
-    day = day_of(scored, roles.time, timezone) if roles.time else None
-    rules, labels = label_settings(positive, label_table, positives_only, label_delay)
-    if used and used.roles.label == label:
-        delay = used.labels.label_delay if label_delay is None and day is not None else label_delay
-        rules = rules.model_copy(update={"positive": rules.positive or used.labels.positive, "label_delay": delay})
-    labelled = with_labels(scored, roles, rules, label_table=labels, as_of=as_of, timezone=timezone, both_classes=False)
+    number_column(scored, prefix + "score")
+    given = Roles(label=label, id=id, group=group, time=time, weight=weight)
+    rules, listed = label_settings(positive, label_table, positives_only, label_delay, csv_options)
+    with repeatable(scored, None, workspace) as rows, repeatable(listed, None, workspace) as steady:
+        used = _model_of(rows, model, prefix)
+        timezone = timezone or (used.timezone if used else "UTC")
+        roles = _roles(rows, given, used, timezone, prefix)
+        day = day_of(rows, roles.time, timezone) if roles.time else None
+        if used and used.roles.label == label:
+            delay = used.labels.label_delay if label_delay is None and day is not None else label_delay
+            inherited: dict[str, Any] = {"positive": rules.positive or used.labels.positive, "label_delay": delay}
+            same_table = rules.label_table == used.labels.label_table
+            inherited["csv_options"] = rules.csv_options or (used.labels.csv_options if same_table else {})
+            rules = rules.model_copy(update=inherited)
+        labelled = with_labels(
+            rows, roles, rules, label_table=steady, as_of=as_of, timezone=timezone, both_classes=False
+        )
+        result = _measure(labelled, roles, used, day, int(top), prefix)
+        if rows is not scored or steady is not listed:
+            result._histogram()  # now, while the staged rows are there
+    if report is not None:
+        result.write_report(report)
+    return result
 
+
+def _measure(
+    labelled: Labelled, roles: Roles, used: Model | None, day: Column | None, top: int, prefix: str
+) -> Evaluation:
+    score, group = number_column(labelled.frame, prefix + "score"), roles.group
     log.info("Ranking the scores")
     weights = column(roles.weight).cast("double") if roles.weight else None
     rows = outcome_rows(labelled.frame, score, weights, day, group, prefix)
@@ -120,10 +193,10 @@ def evaluate(
             f"and {labelled.immature:,} are too new to have one. Check --label and --positive, or give more days."
         )
     rows = rows.where(F.col("score").isNotNull())
-    rankings = rank(rows, whole["rows"], int(top))
+    rankings = rank(rows, whole["rows"], top)
     at_top = {name: ranking.precision_at_top for name, ranking in rankings.items()}
     if group:
-        at_top = card_precision(rows if days else rows.withColumn("day", F.lit(WHOLE)), int(top))
+        at_top = card_precision(rows if days else rows.withColumn("day", F.lit(WHOLE)), top)
     if days:
         known = [value for name in days if (value := at_top.get(name)) is not None]
         at_top[WHOLE] = fmean(known) if known else None
@@ -132,20 +205,17 @@ def evaluate(
         ranking = rankings.get(name, Ranking())._replace(precision_at_top=at_top.get(name))
         return {**ranking._asdict(), **counts}
 
-    summary = figures(WHOLE, whole) | {"label": label, "group": group, "weight": roles.weight, "top": int(top)}
+    summary = figures(WHOLE, whole) | {"label": roles.label, "group": group, "weight": roles.weight, "top": top}
     summary |= {"immature": labelled.immature, "version": used.version if used else None}
     if "alerts" in whole:
         summary["alerts_per_day"] = whole["alerts"] / len(days) if days else None
-        if used and prefix + "score_status" in scored.columns:
+        if used and prefix + "score_status" in labelled.frame.columns:
             summary["drift"] = score_drift(labelled.frame, used, prefix)
     summary["by_day"] = [{"day": name} | figures(name, days[name]) for name in sorted(days)]
 
     amount = column(roles.amount) if roles.amount else None
     charted = ScoredRows.of(labelled.frame, score=score, kind=F.col(KIND), weight=weights, amount=amount, day=day)
-    result = Evaluation(summary, used, cache(charted.histogram))
-    if report is not None:
-        result.write_report(report)
-    return result
+    return Evaluation(summary, used, cache(charted.histogram))
 
 
 def _model_of(scored: DataFrame, model: TrainedModel | Model | Location | None, prefix: str) -> Model | None:

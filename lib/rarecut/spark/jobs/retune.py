@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, timedelta
 from numbers import Integral
 from typing import Any
@@ -11,14 +11,19 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from rarecut.errors import RarecutError
+from rarecut.filesystem.files import Location
+from rarecut.lake.days import Days, rows_of_days
 from rarecut.model import promotion
 from rarecut.model.version import Model
-from rarecut.spark.inputs.columns import column, require_columns
-from rarecut.spark.inputs.days import day_of, parse_day, today
-from rarecut.spark.inputs.labels import MAX_DELAY, label_settings, with_labels
-from rarecut.spark.jobs.decisions import identity_text
+from rarecut.runtime.columns import ADDED
+from rarecut.spark.inputs.columns import column, require_columns, require_dataframe
+from rarecut.spark.inputs.days import day_of, parse_day, today, within_days
+from rarecut.spark.inputs.identity import identity_text
+from rarecut.spark.inputs.labels import MAX_DELAY, Labelled, label_settings, with_labels
+from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.jobs.tune import Tuned, label_counts, labelled_rows
 from rarecut.spark.metrics.cuts import exact_cut
+from rarecut.spark.metrics.histogram import ScoredRows
 from rarecut.store import Store
 
 
@@ -41,12 +46,71 @@ def retune(
     window: int | None = None,
     dry_run: bool = False,
     prefix: str = "",
+    csv_options: Mapping[str, str] | None = None,
+    workspace: Location | None = None,
 ) -> Tuned:
-    """Tune the store's current version again, and promote the result if it gains or restores a constraint.
+    """Tune a store's current cut again on scored days, and promote the result if it gains or restores a constraint.
 
-    Settings left as None are the current version's, and a constraint replaces only one on the same quantity.
-    `window` keeps that many days, up to the latest matured one. With too few labels the result has the current cut.
+    Label and goal settings left as None are the current version's. A constraint replaces only one on the same quantity.
+
+    Parameters
+    ----------
+    scored : pyspark.sql.DataFrame
+        A scored table. Rows that another scorer scored, or that this one trained on, are left out.
+    model : str or path
+        The model store.
+    label : str
+        The label column: 0/1, true/false or yes/no. Null is unknown.
+    positive : str or list of str
+        The label's rare values, where it has others. All the rest are then negative.
+    label_table : DataFrame or str, optional
+        Take the labels from this table, joined on the id.
+    positives_only : bool
+        A row that the label table lacks is negative. Needs `label_delay`.
+    label_delay : int, optional
+        The days that a label takes to arrive. Newer rows are left out.
+    as_of : str or date, optional
+        The day that the delay counts back from; today by default.
+    csv_options : dict, optional
+        How to read a label table that is a CSV file, such as ``{"sep": ";"}``.
+    measure : str or callable, optional
+        What the cut maximises: a name such as "f2", or arithmetic on tn, fp, fn and tp. It is "f1" by default, and
+        "recall" under an alert budget.
+    constraints : str or list of str
+        Bounds on the cut, such as "alerts_per_day <= 200" or "precision >= 0.5".
+    confidence : float, optional
+        How surely an fpr cap or a recall floor must hold on new rows.
+    coin : bool
+        Whether a share of the rows tied at the cut may be flagged.
+    weight : str, optional
+        The column that says how many rows each one stands for.
+    amount : str, optional
+        The column of the money at stake, for measures such as "savings".
+    window : int, optional
+        Read only this many days, up to the latest one whose labels have matured.
+    dry_run : bool
+        Say what would happen, and write nothing.
+    prefix : str
+        The prefix that the table was scored with.
+    workspace : str or path, optional
+        A folder that the driver and the workers both see. A frame that may give other rows each time that it is read,
+        such as one with a limit or a Python function, is written there first. A local Spark needs none.
+
+    Returns
+    -------
+    Tuned
+        Its `summary` says whether it was "promoted", and the "reason". With too few labels it has the current cut.
+
+    Examples
+    --------
+    >>> import rarecut.spark as rs
+    >>> scored = spark.range(400).selectExpr("id", "id / 400 AS score", "id >= 360 AS fraud")
+    >>> _ = rs.tune(scored, score="score", label="fraud", id="id", model="retune_example")
+    >>> night = rs.score(scored, "retune_example", keep="fraud")
+    >>> rs.retune(night, "retune_example", constraints="alert_rate <= 0.05").summary["reason"]
+    'constraint_restored'
     """
+    require_dataframe(scored, "retune", "rarecut.tune_threshold(scores, labels)")
     if not isinstance(model, str | os.PathLike):
         raise RarecutError(f"retune takes a model store's path, not a {type(model).__name__}. Save the model first.")
     if window is not None and not (isinstance(window, Integral) and 1 <= window <= MAX_DELAY):
@@ -57,23 +121,47 @@ def retune(
     goal.require_storable()
     roles = current.roles.model_copy(update=_given(label=label, weight=weight, amount=amount))
     asked = _given(positive=positive, label_table=label_table, positives_only=positives_only, label_delay=label_delay)
-    rules, labels = label_settings(**current.labels.model_dump() | asked)
+    rules, listed = label_settings(**current.labels.model_dump() | asked | _given(csv_options=csv_options))
     revised = current.model_copy(update={"goal": goal, "roles": roles, "labels": rules})
 
     require_columns(scored, [prefix + "score", prefix + "scorer_version", roles.time], "The scored table")
     day = day_of(scored, roles.time, current.timezone) if roles.time else None
     goal.require(amounts=roles.amount is not None, days=day is not None)
-    recent, left_out = _usable(scored, revised, day, as_of, window, prefix)
-    labelled = with_labels(
-        recent, roles, rules, label_table=labels, as_of=as_of, timezone=current.timezone, both_classes=False
-    )
-    logging.getLogger(__name__).info("Tuning the cut")
-    # A card's rows share a fold, so that one run of fraud cannot both choose a cut and vouch for it.
+    needed = [
+        *roles.model_copy(update={"score": None}).among(scored.columns),
+        *(prefix + name for name in ADDED if prefix + name in scored.columns),
+    ]
+    with (
+        repeatable(scored, needed if roles.id else None, workspace) as scored,
+        repeatable(listed, None, workspace) as listed,
+    ):
+        recent, left_out = _usable(scored, revised, day, as_of, window, prefix)
+        labelled = with_labels(
+            recent, roles, rules, label_table=listed, as_of=as_of, timezone=current.timezone, both_classes=False
+        )
+        rows = labelled_rows(labelled.frame, prefix + "score", roles, day, _fold(scored, revised))
+        return _retune(store, current, revised, rows, labelled, left_out, dry_run)
+
+
+def _fold(scored: DataFrame, model: Model) -> Column:
+    """A card's rows share a fold, so that one run of fraud cannot both choose a cut and confirm it."""
+    roles = model.roles
     identity = identity_text(scored, roles.id, scored.columns if roles.id is None else ())
     unit = identity if roles.group is None else F.coalesce(column(roles.group).cast("string"), identity)
-    fold = F.pmod(F.xxhash64(F.lit(current.seed), unit), F.lit(promotion.FOLDS)).cast("int")
-    rows = labelled_rows(labelled.frame, prefix + "score", roles, day, fold)
-    histogram = rows.histogram()
+    return F.pmod(F.xxhash64(F.lit(model.seed), unit), F.lit(promotion.FOLDS)).cast("int")
+
+
+def _retune(
+    store: Store,
+    current: Model,
+    revised: Model,
+    rows: ScoredRows,
+    labelled: Labelled,
+    left_out: dict[str, int],
+    dry_run: bool,
+) -> Tuned:
+    """Tune, compare with the current cut, store and promote. `revised` is the current version with the new settings."""
+    goal, histogram = revised.goal, rows.histogram()
     summary: dict[str, Any] = {
         "threshold": current.threshold.summary(),
         "version": None,
@@ -125,7 +213,20 @@ def _usable(
     newest = (today(model.timezone) if as_of is None else parse_day(as_of)) - timedelta(model.labels.label_delay or 0)
     usable = own & ~seen
     totals = F.count_if(~own), F.count_if(own & seen), F.max(F.when(usable & (day <= F.lit(newest)), day))
-    ((other_scorer, in_sample, last_day),) = scored.agg(*totals).collect()
-    if window is not None and last_day is not None:
-        usable &= day > F.lit(last_day - timedelta(int(window)))
-    return scored.where(usable), {"other_scorer": other_scorer, "in_sample": in_sample}
+    time, partition = str(model.roles.time), prefix + "score_date" if prefix + "score_date" in scored.columns else None
+
+    def since(first: date) -> DataFrame:
+        rows = rows_of_days(scored, Days(time, first, None, model.timezone, partition), "The scored table")
+        return rows.where(within_days(rows, time, model.timezone, first, None))
+
+    # The window ends at the latest matured day that was scored. Look back for that in growing steps, so that an
+    # ordinary week reads no more than its window.
+    for days_back in (window, 8 * window, None) if window else (None,):
+        rows = scored if days_back is None else since(newest - timedelta(int(days_back) - 1))
+        ((other_scorer, in_sample, last_day),) = rows.agg(*totals).collect()
+        if window and last_day is not None:
+            rows = since(last_day - timedelta(int(window) - 1))
+            if (last_day, days_back) != (newest, window):
+                ((other_scorer, in_sample, _),) = rows.agg(*totals).collect()
+            break
+    return rows.where(usable), {"other_scorer": other_scorer, "in_sample": in_sample}

@@ -1,30 +1,48 @@
-"""Scoring: one row out for each row in, with its score and its decision."""
+"""Scoring: one row out for each row in, with its score and its decision. `score_to_table` is the nightly job."""
 
-from collections.abc import Iterable
+import logging
+import os
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from datetime import date as Date
-from numbers import Integral
+from numbers import Real
+from typing import Any
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+from pyspark.sql import DataFrame
 
-from rarecut.errors import RarecutError
+from rarecut.errors import DriftError, RarecutError, RarecutWarning
+from rarecut.filesystem import files
 from rarecut.filesystem.files import Location
+from rarecut.lake import Output
+from rarecut.model.drift import breaches, compare
 from rarecut.model.version import Model
-from rarecut.runtime.explanations import MAX_EXPLAIN
-from rarecut.runtime.plans import INDEX_MEMORY, check_plan
-from rarecut.runtime.trained import TrainedModel, as_trained
-from rarecut.spark.inputs.columns import ID, SCORE, column, require_columns
-from rarecut.spark.inputs.days import day_of, parse_day
+from rarecut.runtime.columns import as_names
+from rarecut.runtime.plans import INDEX_MEMORY, check_plan, choose_plan
+from rarecut.runtime.trained import TrainedModel, as_trained, load
+from rarecut.spark.decisions import capped, check_max_alerts
+from rarecut.spark.inputs.columns import require_dataframe
+from rarecut.spark.inputs.days import parse_day
+from rarecut.spark.inputs.night import Source, require_rows
 from rarecut.spark.inputs.trained_days import refuse_trained_days
-from rarecut.spark.inputs.training_rows import as_names
-from rarecut.spark.jobs.decisions import cap_alerts, check_max_alerts, decision, identity_text
-from rarecut.spark.jobs.scores import NEAREST_CLASS, NEIGHBORS, STATUS, with_scores
-from rarecut.spark.workspace import staged_until_exit
+from rarecut.spark.metrics.drift import count_night, with_health
+from rarecut.spark.search.scored_table import scored_table
+from rarecut.spark.workspace import staged, staged_until_exit, staging_beside
 
-ADDED = (
-    *("score", "flag_probability", "flagged", "score_status", "model_version", "scorer_version"),
-    *("nearest_class", "neighbors", "score_date"),
-)
+log = logging.getLogger(__name__)
+
+WITHOUT_SPARK = "rarecut.Predictor.load(store).predict(rows)"
+
+
+class WithheldError(DriftError):
+    """Carries the summary of the night that was not published."""
+
+    def __init__(self, reasons: list[str], summary: dict[str, Any]) -> None:
+        super().__init__(
+            f"Nothing was published, as the rows have drifted past the limit: {'; '.join(reasons[:4])}. "
+            "Mend the input or train again; if the change is real, raise --max-drift or --max-alert-ratio."
+        )
+        self.summary = summary
 
 
 def score(
@@ -42,86 +60,235 @@ def score(
     prefix: str = "",
     staging: Location | None = None,
 ) -> DataFrame:
-    """The scored table of a frame, under a model or a store's path. The keywords are the flags of `rarecut score`.
+    """Score and decide each row of a frame.
 
-    It is lazy: each action on it searches again, so write it once. `max_alerts` searches at once, into `staging`.
+    Parameters
+    ----------
+    frame : pyspark.sql.DataFrame
+        Rows with the model's feature columns.
+    model : TrainedModel, str or path
+        A model, or its store.
+    version : int, optional
+        Which of a store's versions; by default, the current one.
+    keep : str or list of str
+        Input columns to copy, beside the id and the model's time, group, weight and amount.
+    date : str or date, optional
+        Score this day's rows alone, by the model's time column and zone.
+    explain : int, default 0
+        Give each flagged row this many of its nearest known positives.
+    max_alerts : int, optional
+        A hard cap: only this many of the highest scores stay flagged.
+    allow_in_sample : bool
+        Score days that the model trained on, although their scores look better than they are.
+    plan : {"auto", "replicated", "sharded"}
+        Whether each worker holds the whole index, or rows travel to its shards. Both give the same scores.
+    index_memory : str or int, default "256MB"
+        The most index that one worker holds.
+    prefix : str
+        Goes before the names of the added columns.
+    staging : str or path, optional
+        Where scores wait under `max_alerts`: a folder that the driver and the workers both see.
+
+    Returns
+    -------
+    pyspark.sql.DataFrame
+        The scored table. It is lazy, and each action on it searches again, so write it once. Under `max_alerts` the
+        search runs at once.
+
+    Examples
+    --------
+    >>> import rarecut.spark as rs
+    >>> rows = spark.range(400).selectExpr("id", "id % 100 AS x", "id % 100 >= 90 AS fraud")
+    >>> model = rs.train(rows, id="id", label="fraud", scorer="knn", k=3, scaling="none")
+    >>> rs.score(rows, model).where("flagged").count()
+    40
     """
-    trained = as_trained(model, version)
-    model, day = trained.model, None if date is None else parse_day(date)
-    check_plan(plan, index_memory)
-    check_explain(explain)
-    if explain and model.scorer is None:
-        raise RarecutError("--explain needs reference rows, but this model only cuts an outside score. Leave it out.")
-    if max_alerts is not None:
-        check_max_alerts(max_alerts)
-    rows = rows_of_day(frame, model, day)
-    names = _kept_names(rows, model, as_names(keep), prefix)
+    require_dataframe(frame, "score", WITHOUT_SPARK)
+    trained, day = as_trained(model, version), None if date is None else parse_day(date)
+    chosen_plan = choose_plan(trained.model.scorer, plan, index_memory)
+    check_max_alerts(max_alerts or 0)
+    rows = Source(frame).read(trained.model, day).rows
     if not allow_in_sample:
         refuse_trained_days(rows, trained, day)
-
-    # Under working names, so that nothing a user calls a column can clash with ours on the way.
-    kept = {name: f"_rarecut_kept{position}" for position, name in enumerate(names)}
-    carried = [column(name).alias(working) for name, working in kept.items()]
-    if explain or 0 < model.threshold.p < 1:
-        carried.append(_identity(rows, model, names).alias(ID))
-    scores = with_scores(rows, carried, model, explain, plan, index_memory)
-
-    probability, flagged = decision(F.col(SCORE), F.col(ID), model.threshold, model.seed)
-    versions = (F.lit(number).cast("int") for number in (model.version, model.scorer_version))
-    optional = (F.col(name) if name in scores.columns else None for name in (NEAREST_CLASS, NEIGHBORS))
-    added = (F.col(SCORE), probability, flagged, F.col(STATUS), *versions, *optional, F.lit(day) if day else None)
-    scored = scores.select(
-        *(F.col(working).alias(name, metadata=rows.schema[name].metadata) for name, working in kept.items()),
-        *(value.alias(prefix + name) for name, value in zip(ADDED, added, strict=True) if value is not None),
+    scored = scored_table(rows, trained.model, chosen_plan, as_names(keep), explain, prefix, day)
+    return (
+        scored if max_alerts is None else capped(staged_until_exit(scored, staging), trained.model, max_alerts, prefix)
     )
-    return scored if max_alerts is None else capped(staged_until_exit(scored, staging), model, max_alerts, prefix)
 
 
-def rows_of_day(frame: DataFrame, model: Model, date: Date | None) -> DataFrame:
-    """The rows of one day by the model's time column and zone; all rows for None."""
-    if date is None:
-        return frame
-    if not model.roles.time or (day := day_of(frame, model.roles.time, model.timezone)) is None:
-        raise RarecutError(
-            f"--date {date} needs each row's day, but the model has no date or timestamp column. Train with --time, "
-            "or choose the rows with --where and leave --date out."
-        )
-    return frame.where(day == F.lit(date))
+def score_to_table(
+    input: DataFrame | Location,
+    model: TrainedModel | Location,
+    output: Location,
+    *,
+    where: str | None = None,
+    csv_options: Mapping[str, str] | None = None,
+    version: int | None = None,
+    date: str | Date | None = None,
+    date_partition: str | None = None,
+    keep: str | Iterable[str] = (),
+    explain: int = 0,
+    max_alerts: int | None = None,
+    output_format: str | None = None,
+    overwrite: bool = False,
+    min_rows: int | None = None,
+    max_drift: float | None = None,
+    max_alert_ratio: float | None = None,
+    allow_in_sample: bool = False,
+    plan: str = "auto",
+    index_memory: str | int = INDEX_MEMORY,
+    prefix: str = "",
+    staging: Location | None = None,
+) -> dict[str, Any]:
+    """Read, score, decide, check and publish, as `rarecut score` does. A failure leaves the output as it was.
+
+    Parameters
+    ----------
+    input : pyspark.sql.DataFrame, str or path
+        The rows, or a table's path or catalog name, which the active Spark session reads.
+    model : TrainedModel, str or path
+        A saved model, or its store.
+    output : str or path
+        The scored table: a path or a catalog name. With `date`, only that day is replaced.
+    where : str, optional
+        A SQL condition on the rows.
+    csv_options : dict, optional
+        How to read an input that is a CSV file, such as ``{"sep": ";"}``.
+    date_partition : str, optional
+        The column by which the input is partitioned into days, so that other days are never opened.
+    version : int, optional
+        By default the one that first scored this day, or else the current one.
+    keep : str or list of str
+        Input columns to copy, beside the id and the model's time, group, weight and amount.
+    date : str or date, optional
+        Score this day's rows alone, by the model's time column and zone.
+    explain : int, default 0
+        Give each flagged row this many of its nearest known positives.
+    max_alerts : int, optional
+        A hard cap: only this many of the highest scores stay flagged.
+    allow_in_sample : bool
+        Score days that the model trained on, although their scores look better than they are.
+    plan : {"auto", "replicated", "sharded"}
+        Whether each worker holds the whole index, or rows travel to its shards. Both give the same scores.
+    index_memory : str or int, default "256MB"
+        The most index that one worker holds.
+    prefix : str
+        Goes before the names of the added columns.
+    output_format : {"parquet", "delta", "iceberg"}, optional
+        By default what is there, or else Parquet.
+    overwrite : bool
+        Replace a dated table whole, or an undated one with a day.
+    min_rows : int, optional
+        With fewer rows, raise DataNotReadyError.
+    max_drift : float, optional
+        Raise DriftError if the scores, or a feature's missing and new values, have shifted by more than this population
+        stability index. 0.25 is usual.
+    max_alert_ratio : float, optional
+        Raise DriftError at this many times the tuned alert rate, or that fraction of it.
+    staging : str or path, optional
+        Where scores wait for a cap or a drift limit; by default, beside the output.
+
+    Returns
+    -------
+    dict
+        The summary: "rows", "flagged", "capped", "unscored", "undated", "version", "drift" and more. A DriftError
+        carries it as `summary`.
+
+    Examples
+    --------
+    >>> import rarecut.spark as rs
+    >>> rows = spark.range(400).selectExpr("id", "id % 100 AS x", "id % 100 >= 90 AS fraud")
+    >>> model = rs.train(rows, id="id", label="fraud", scorer="knn", k=3, scaling="none")
+    >>> _ = model.save("nightly_example/model")
+    >>> summary = rs.score_to_table(rows, model, "nightly_example/scored", max_alerts=25)
+    >>> summary["flagged"], summary["capped"]
+    (25, 15)
+    """
+    if not isinstance(input, str | os.PathLike):
+        require_dataframe(input, "score_to_table", WITHOUT_SPARK)
+    check_plan(plan, index_memory)
+    check_max_alerts(max_alerts or 0)
+    _check_limits(min_rows, max_drift, max_alert_ratio)
+    source, day = Source(input, where, csv_options, date_partition), None if date is None else parse_day(date)
+    store, version = _stored(model, version)
+    target = Output(
+        source.spark,
+        output,
+        format=output_format,
+        date=day,
+        overwrite=overwrite,
+        inputs=(*source.places(), store),
+        prefix=prefix,
+    )
+    trained = load(store, version or target.version_of_day())
+    chosen, chosen_plan = trained.model, choose_plan(trained.model.scorer, plan, index_memory)
+    summary: dict[str, Any] = {"version": chosen.version, "date": day, "output": os.fspath(output)}
+
+    with ExitStack() as cleanup:
+        staging = staging or cleanup.enter_context(staging_beside(target))
+
+        # Read.
+        night = cleanup.enter_context(source.once(staging)).read(chosen, day, as_names(keep))
+        require_rows(night, source.name, day, min_rows)
+        if not allow_in_sample:
+            refuse_trained_days(night.rows, trained, day)
+        summary |= chosen_plan.summary() | night.summary
+
+        # Score and decide.
+        scored = scored_table(night.rows, chosen, chosen_plan, as_names(keep), explain, prefix, day)
+        log.info("Scoring")
+        if max_alerts is None and max_drift is None and max_alert_ratio is None:
+            target.publish(scored, chosen.timezone)  # nothing can hold these rows back, so they need no staging
+            return summary | _measure(target.published(), night.rows, chosen, prefix) | {"published": True}
+        scored = cleanup.enter_context(staged(scored, staging))
+
+        # Check.
+        summary |= _measure(scored, night.rows, chosen, prefix)
+        if summary["drift"] and (reasons := breaches(summary["drift"], max_drift, max_alert_ratio)):
+            raise WithheldError(reasons, summary | {"published": False})
+        if max_alerts is not None and summary["flagged"] > max_alerts:
+            scored = capped(scored, chosen, max_alerts, prefix)
+            summary |= {"flagged": max_alerts, "capped": summary["flagged"] - max_alerts}
+
+        # Publish.
+        log.info("Publishing")
+        target.publish(scored, chosen.timezone)
+    return summary | {"published": True}
 
 
-def capped(scored: DataFrame, model: Model, max_alerts: int, prefix: str = "") -> DataFrame:
-    """A staged scored table with at most `max_alerts` rows flagged. Only those keep their neighbours."""
-    names = [name for name in scored.columns if name not in {prefix + added for added in ADDED}]
-    identity = _identity(scored, model, names)
-    scored = cap_alerts(scored, max_alerts, identity=identity, seed=model.seed, prefix=prefix)
-    if (neighbors := prefix + "neighbors") in scored.columns:
-        return scored.withColumn(neighbors, F.when(column(prefix + "flagged"), column(neighbors)))
-    return scored
+def _check_limits(min_rows: int | None, max_drift: float | None, max_alert_ratio: float | None) -> None:
+    for flag, value, least in (
+        ("min-rows", min_rows, 1),
+        ("max-drift", max_drift, 0),
+        ("max-alert-ratio", max_alert_ratio, 1),
+    ):
+        if value is not None and not (isinstance(value, Real) and value >= least):
+            raise RarecutError(f"--{flag} is {value!r}. Give a number of {least} or more.")
 
 
-def _identity(rows: DataFrame, model: Model, kept: list[str]) -> Column:
-    # A row whose id is null must decide alike whatever is kept beside it.
-    roles = model.roles
-    always = [name for name in kept if name in (roles.time, roles.group, roles.weight, roles.amount)]
-    return identity_text(rows, roles.id, always if roles.id else kept)
+def _stored(model: TrainedModel | Location, version: int | None) -> tuple[str, int | None]:
+    """A published day names its version, so only a stored model may score one."""
+    if not isinstance(model, TrainedModel):
+        return files.absolute(model), version
+    if model.store is None:
+        raise RarecutError("This model has no version yet. Call its save(path) first, then publish its scores.")
+    return model.store, as_trained(model, version).version
 
 
-def _kept_names(rows: DataFrame, model: Model, keep: list[str], prefix: str) -> list[str]:
-    roles = model.roles
-    require_columns(rows, [roles.id, *keep])
-    present = [name for name in (roles.time, roles.group, roles.weight, roles.amount) if name in rows.columns]
-    names = as_names([roles.id, *keep, *filter(None, present)] if roles.id else rows.columns)
-    if roles.score == prefix + "score" and roles.score in names:
-        names.remove(roles.score)  # an outside score comes back under its own name
-    require_columns(rows, names)
-    if taken := [name for name in names if name.lower() in {(prefix + added).lower() for added in ADDED}]:
-        raise RarecutError(
-            f"The column {taken[0]!r} would be kept, but the scored table has its own column of that name. "
-            "Set the added columns apart with --prefix, such as --prefix rarecut_."
-        )
-    return names
-
-
-def check_explain(explain: int) -> None:
-    if not (isinstance(explain, Integral) and 0 <= explain <= MAX_EXPLAIN):
-        raise RarecutError(f"--explain is {explain!r}. Give a whole number from 0 to {MAX_EXPLAIN}.")
+def _measure(scored: DataFrame, rows: DataFrame, model: Model, prefix: str) -> dict[str, Any]:
+    """The night's counts before any cap, and its drift. `rows` are the input rows that `scored` came from."""
+    log.info("Measuring drift")
+    counted = count_night(scored, model, prefix)
+    night = counted.profile
+    if reasons := {status: count for status, count in counted.statuses.items() if status != "ok"}:
+        listed = ", ".join(f"{count:,} {status}" for status, count in reasons.items())
+        warnings.warn(f"Some rows have no score: {listed}. See {prefix}score_status.", RarecutWarning, stacklevel=3)
+    if model.profile and model.scorer:
+        night = with_health(night, rows, model.scorer.space, model.timezone, model.roles.id)
+    return {
+        "rows": night.total,
+        "flagged": counted.flagged,
+        "capped": 0,
+        "unscored": night.unscored,
+        "drift": model.profile and compare(model.profile, night, model.threshold.alert_rate),
+    }

@@ -1,35 +1,24 @@
-"""Training: a feature space, an index, and the cut that is best on the training rows' left-out scores."""
+"""Training on Spark: read the labels, prepare the rows, and hand them to runtime/training.py."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date
 from typing import Any
 
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from rarecut.filesystem import files
-from rarecut.model.reference import ReferenceRule
 from rarecut.model.roles import Roles
-from rarecut.model.stored_scorer import StoredScorer
-from rarecut.model.version import Model
-from rarecut.neighbors.families import check_family
-from rarecut.neighbors.fidelity import check_fidelity
-from rarecut.neighbors.vectors import check_k, check_metric
-from rarecut.runtime.index_building import reference_encoder
-from rarecut.runtime.neighbor_search import NeighborSearch
-from rarecut.runtime.plans import INDEX_MEMORY, check_plan, choose_plan
+from rarecut.runtime.columns import as_names, feature_names
+from rarecut.runtime.plans import INDEX_MEMORY
 from rarecut.runtime.trained import TrainedModel
-from rarecut.spark.inputs.columns import KIND, SCORE, WEIGHT, column
+from rarecut.runtime.training import TrainingSettings, fit_model
+from rarecut.spark.inputs.columns import require_columns, require_dataframe
 from rarecut.spark.inputs.days import day_of
-from rarecut.spark.inputs.features import feature_inputs, fit_space
+from rarecut.spark.inputs.features import training_inputs
 from rarecut.spark.inputs.labels import label_settings, with_labels
-from rarecut.spark.inputs.training_rows import as_names, feature_names, with_working_columns
-from rarecut.spark.metrics.cuts import best_cut
-from rarecut.spark.metrics.drift import training_profile
-from rarecut.spark.search.index import build_index, calibrate_search
-from rarecut.spark.search.left_out import AMOUNT, DAY, left_out_scores
-from rarecut.spark.search.plans import Search
-from rarecut.spark.search.subsets import check_subsets, train_weights
+from rarecut.spark.inputs.repeatable import repeatable
+from rarecut.spark.inputs.working_columns import working_columns
+from rarecut.spark.search.training_rows import SparkRows
 from rarecut.spark.workspace import workspace_folder
 from rarecut.store import Store
 from rarecut.thresholds import Goal
@@ -53,6 +42,7 @@ def train(
     amount: str | None = None,
     features: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] = (),
+    categorical: str | Iterable[str] = (),
     time: str | None = None,
     group: str | None = None,
     timezone: str = "UTC",
@@ -68,119 +58,130 @@ def train(
     max_reference: int | None = None,
     snn_loss: str | None = None,
     subsets: int = 4,
+    csv_options: Mapping[str, str] | None = None,
     workspace: files.Location | None = None,
 ) -> TrainedModel:
-    """Train on a labelled frame. The keywords are the flags of `rarecut train`.
+    """Index a labelled table, and tune the cut on its rows' left-out scores. The keywords are `rarecut train`'s flags.
 
-    `workspace` is a folder that the driver and the workers both see, which holds the model until it is saved.
+    Parameters
+    ----------
+    frame : pyspark.sql.DataFrame
+        The rows to learn from.
+    id : str, optional
+        The column that identifies a row. Without one, a row's values stand for it.
+    label : str
+        The label column: 0/1, true/false or yes/no. Null is unknown.
+    positive : str or list of str
+        The label's rare values, where it has others. All the rest are then negative.
+    label_table : DataFrame or str, optional
+        Take the labels from this table, joined on the id.
+    positives_only : bool
+        A row that the label table lacks is negative. Needs `label_delay`.
+    label_delay : int, optional
+        The days that a label takes to arrive. Newer rows are left out.
+    as_of : str or date, optional
+        The day that the delay counts back from; today by default.
+    csv_options : dict, optional
+        How to read a label table that is a CSV file, such as ``{"sep": ";"}``.
+    measure : str or callable, optional
+        What the cut maximises: a name such as "f2", or arithmetic on tn, fp, fn and tp. It is "f1" by default, and
+        "recall" under an alert budget.
+    constraints : str or list of str
+        Bounds on the cut, such as "alerts_per_day <= 200" or "precision >= 0.5".
+    confidence : float, optional
+        How surely an fpr cap or a recall floor must hold on new rows.
+    coin : bool
+        Whether a share of the rows tied at the cut may be flagged.
+    weight : str, optional
+        The column that says how many rows each one stands for.
+    amount : str, optional
+        The column of the money at stake, for measures such as "savings".
+    features, exclude : str or list of str, optional
+        The columns to compare rows by, or those to leave out. By default, every column that has no other role.
+    categorical : str or list of str
+        Columns of whole numbers that are codes, such as a postcode, and not quantities.
+    time : str, optional
+        When each row happened. Rows close in time are not each other's neighbours in tuning.
+    group : str, optional
+        A column such as the card, whose rows are not each other's neighbours in tuning.
+    timezone : str, default "UTC"
+        Where days begin and end.
+    scorer : {"auto", "knn", "snn"}
+        "auto", here and below, chooses on held-out rows.
+    k : int or "auto"
+        The number of neighbours.
+    scaling : {"auto", "standard", "learned", "none"}
+        How columns become distances.
+    metric : {"euclidean", "cosine"}
+        The distance between two rows' vectors.
+    hash : {"learned", "pstable", "hyperplane"}
+        The family of hashes that puts rows into buckets.
+    fidelity : float, default 0.95
+        The share of scores that must be within 2% of exact search's. 1 is exact.
+    seed : int, default 0
+        For samples, hashes and the coin.
+    plan : {"auto", "replicated", "sharded"}
+        Whether each worker holds the whole index, or rows travel to its shards. Both give the same scores.
+    index_memory : str or int, default "256MB"
+        The most index that one worker holds.
+    max_reference : int, optional
+        Index about this many rows: every positive, and a weighted sample of the rest.
+    snn_loss : str, optional
+        The measure that SNN's weights are trained for, or "roc_auc". By default, the goal's.
+    subsets : int, default 4
+        How many samples SNN's weights are averaged over.
+    workspace : str or path, optional
+        A folder that the driver and the workers both see, which holds the model until it is saved. A local Spark needs
+        none.
 
-    >>> model = train(labelled, id="id", label="fraud", constraints=["alert_rate <= 0.001"])  # doctest: +SKIP
-    >>> model.save("/Volumes/risk/models/cards")  # doctest: +SKIP
+    Returns
+    -------
+    TrainedModel
+        With its `threshold` and `summary`. Its `save` adds it to a store.
+
+    Examples
+    --------
+    >>> import rarecut.spark as rs
+    >>> rows = spark.range(400).selectExpr("id", "id % 100 AS x", "id % 100 >= 90 AS fraud")
+    >>> model = rs.train(rows, id="id", label="fraud", scorer="knn", k=3, scaling="none")
+    >>> model.threshold.recall
+    1.0
     """
-    goal = Goal(measure, constraints, confidence, coin)
-    check_family(hash)
-    check_metric(metric)
-    check_fidelity(fidelity)
-    check_plan(plan, index_memory)
-    check_subsets(snn_loss, subsets)
+    require_dataframe(frame, "train", "rarecut.sklearn.AutoClassifier")
     roles = Roles(id=id, label=label, time=time, group=group, weight=weight, amount=amount)
-    rules, listed = label_settings(positive, label_table, positives_only, label_delay)
-    names = feature_names(frame, roles, as_names(features), as_names(exclude))
-    day = day_of(frame, time, timezone) if time else None
-    goal.require(amounts=amount is not None, days=day is not None)
-    store = Store(workspace_folder(frame.sparkSession, workspace))
-
-    labelled = with_labels(frame, roles, rules, label_table=listed, as_of=as_of, timezone=timezone, unique_ids=True)
-    rule = ReferenceRule.of(labelled.counts, max_reference, labelled.time_span, day is not None, label_delay)
-    rows = with_working_columns(labelled.frame, roles, names, timezone)
-    known = rows.where(F.col(KIND).isNotNull())
-    fitted = fit_space(
-        known,
-        names,
-        counts=labelled.counts,
+    rules, listed = label_settings(positive, label_table, positives_only, label_delay, csv_options)
+    settings = TrainingSettings(
+        roles=roles,
+        labels=rules,
+        goal=Goal(measure, constraints, confidence, coin),
+        timezone=timezone,
         scorer=scorer,
         k=k,
         scaling=scaling,
         metric=metric,
-        seed=seed,
-        window=rule.window,
-        thinning=rule.thinning,
-        timezone=timezone,
-        repeats=id is None,
-    )
-    space, reference = fitted.space, reference_encoder(fitted.space, rule)
-    inputs = feature_inputs(rows, space, timezone)
-    neighbors = NeighborSearch(len(labelled.counts), fitted.k, fitted.ranks if fitted.scorer == "snn" else None)
-    sizes, members = rule.sizes(labelled.counts), bool(time or group)
-
-    def fit_snn(distances: DataFrame) -> Any:
-        return train_weights(
-            distances, counts=labelled.counts, ranks=fitted.ranks, loss=snn_loss, goal=goal, subsets=subsets, seed=seed
-        )
-
-    folder = store.new_scorer_folder()
-    try:
-        stored, total_weight = build_index(
-            known, inputs, reference, fitted.sample, sizes, folder, family=hash, seed=seed, members=members
-        )
-        check_k(fitted.k, total_weight)
-        search = Search(
-            stored, choose_plan(stored, plan, index_memory, members=members), neighbors, space.dimensions, True, members
-        )
-        probing = calibrate_search(frame.sparkSession, search, fitted.sample, rule, fidelity, seed)
-        beside = {
-            name: value
-            for name, value in ((AMOUNT, column(amount) if amount else None), (DAY, day))
-            if value is not None
-        }
-        staging = files.join(store.uri, "staging")
-        with left_out_scores(rows, inputs, beside, reference, search, probing.probe_radius, fit_snn, staging) as scored:
-            cut = best_cut(
-                scored.frame,
-                goal,
-                score=F.col(SCORE),
-                kind=F.col(KIND),
-                weight=F.col(WEIGHT) if weight else None,
-                amount=F.col(AMOUNT) if amount else None,
-                day=None if day is None else F.col(DAY),
-                seed=seed,
-            )
-        profile = training_profile(labelled.frame, space, cut.histogram, cut.threshold, timezone, id)
-    except BaseException:
-        files.remove(folder)
-        raise
-
-    evidence = {
-        **search.plan.summary(),
-        **fitted.evidence,
-        "features": names,
-        "labels": labelled.summary(),
-        "search": {"hash": hash, "asked_fidelity": fidelity, **probing.summary()},
-        "reference": {"rows": round(sum(sizes)), "thinning": rule.thinning, "time_window": rule.window},
-        "tuning": cut.notes,
-    } | ({"snn": scored.snn_summary} if scored.snn else {})
-    fitted_scorer = StoredScorer(
-        space=space,
-        k=fitted.k,
-        snn=scored.snn,
-        kinds=labelled.kinds,
         hash=hash,
-        reach=probing.probe_radius,
-        blocks=stored.blocks,
-        files=dict(stored.files),
-        folder=folder,
-    )
-    model = Model(
-        roles=roles,
-        labels=rules,
-        goal=goal,
-        threshold=cut.threshold,
-        scorer=fitted_scorer,
+        fidelity=fidelity,
         seed=seed,
-        timezone=timezone,
-        trained_days=labelled.days,
-        tuned_through=labelled.days and labelled.days[1],
-        profile=profile,
-        evidence=evidence,
+        plan=plan,
+        index_memory=index_memory,
+        max_reference=max_reference,
+        snn_loss=snn_loss,
+        subsets=subsets,
     )
-    return TrainedModel(model, cut.histogram)
+    names = feature_names(frame.columns, roles, as_names(features), as_names(exclude))
+    require_columns(frame, codes := as_names(categorical))
+    settings.goal.require(
+        amounts=amount is not None, days=bool(time) and day_of(frame, str(time), timezone) is not None
+    )
+    store = Store(workspace_folder(frame.sparkSession, workspace))
+    staging = files.join(store.uri, "staging")
+
+    with (
+        repeatable(frame, [*names, *roles.among(frame.columns)], staging) as frame,
+        repeatable(listed, None, staging) as listed,
+    ):
+        labelled = with_labels(frame, roles, rules, label_table=listed, as_of=as_of, timezone=timezone, unique_ids=True)
+        inputs = training_inputs(labelled.frame, names, codes, timezone)
+        prepared = working_columns(labelled.frame, roles, inputs, timezone)
+        rows = SparkRows(labelled.frame, prepared, len(names), roles, timezone, staging)
+        return fit_model(rows, names, labelled, settings, store.new_scorer_folder())

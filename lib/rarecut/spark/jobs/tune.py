@@ -1,23 +1,25 @@
 """The best cut for another model's scores."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date
-from importlib import import_module
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from rarecut.model.roles import Roles
+from rarecut.filesystem.files import Location
+from rarecut.model.chance import chance_evidence
+from rarecut.model.drift import training_profile
+from rarecut.model.roles import LabelRules, Roles
 from rarecut.model.version import Model
-from rarecut.spark.inputs.columns import KIND, require_columns
+from rarecut.spark.inputs.columns import KIND, require_columns, require_dataframe
 from rarecut.spark.inputs.days import day_of, time_zone
 from rarecut.spark.inputs.kinds import label_kind
 from rarecut.spark.inputs.labels import Labelled, label_settings, with_labels
+from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.metrics.cuts import exact_cut
-from rarecut.spark.metrics.drift import training_profile
 from rarecut.spark.metrics.histogram import ScoredRows, UnreadableLabelError, number_column
 from rarecut.store import Store
 from rarecut.thresholds import Goal, ScoreHistogram, Threshold
@@ -33,10 +35,15 @@ class Tuned:
     summary: dict[str, Any]
 
     def plot(self) -> Any:
-        return import_module("rarecut.report").plot_cut(self.histogram, self.threshold)
+        """The measure against the cut, with the chosen point, as a matplotlib Figure."""
+        from rarecut.report import plot_cut
+
+        return plot_cut(self.histogram, self.threshold)
 
     def _repr_html_(self) -> str:
-        return import_module("rarecut.report").summary_html("Tuned cut", self.summary)
+        from rarecut.report import summary_html
+
+        return summary_html("Tuned cut", self.summary)
 
 
 def tune(
@@ -61,42 +68,94 @@ def tune(
     id: str | None = None,
     seed: int = 0,
     promote: bool = False,
+    csv_options: Mapping[str, str] | None = None,
+    workspace: Location | None = None,
 ) -> Tuned:
-    """The exact best rule (t, p) for a column of scores. With `model`, store it there for `score` to apply.
+    """Find the exact best cut for a column of any model's scores.
 
-    Continuous scores are read two or three times, so write out a frame that is costly or random before tuning it.
+    Parameters
+    ----------
+    frame : pyspark.sql.DataFrame
+        Scored rows that the model did not train on.
+    score : str
+        The column of scores, where higher means more likely rare.
+    label : str
+        The label column: 0/1, true/false or yes/no. Null is unknown.
+    positive : str or list of str
+        The label's rare values, where it has others. All the rest are then negative.
+    label_table : DataFrame or str, optional
+        Take the labels from this table, joined on the id.
+    positives_only : bool
+        A row that the label table lacks is negative. Needs `label_delay`.
+    label_delay : int, optional
+        The days that a label takes to arrive. Newer rows are left out.
+    as_of : str or date, optional
+        The day that the delay counts back from; today by default.
+    csv_options : dict, optional
+        How to read a label table that is a CSV file, such as ``{"sep": ";"}``.
+    measure : str or callable, optional
+        What the cut maximises: a name such as "f2", or arithmetic on tn, fp, fn and tp. It is "f1" by default, and
+        "recall" under an alert budget.
+    constraints : str or list of str
+        Bounds on the cut, such as "alerts_per_day <= 200" or "precision >= 0.5".
+    confidence : float, optional
+        How surely an fpr cap or a recall floor must hold on new rows.
+    coin : bool
+        Whether a share of the rows tied at the cut may be flagged.
+    weight : str, optional
+        The column that says how many rows each one stands for.
+    amount : str, optional
+        The column of the money at stake, for measures such as "savings".
+    time : str, optional
+        When each row happened, for a budget a day and for the label delay.
+    timezone : str, default "UTC"
+        Where days begin and end.
+    model : str or path, optional
+        A store to add the cut to, for `score` to apply.
+    id : str, optional
+        The column that identifies a row, for the label table and the coin.
+    seed : int, default 0
+        For the coin and the intervals.
+    promote : bool
+        Make the new version current. A store's first always is.
+    workspace : str or path, optional
+        A folder that the driver and the workers both see. A frame that may give other rows each time that it is read,
+        such as one with a limit or a Python function, is written there first. A local Spark needs none.
+
+    Returns
+    -------
+    Tuned
+        With its `threshold`, `histogram`, `summary` and `plot()`.
+
+    Examples
+    --------
+    >>> import rarecut.spark as rs
+    >>> scored = spark.range(400).selectExpr("id", "id / 400 AS score", "id >= 360 AS fraud")
+    >>> rs.tune(scored, score="score", label="fraud").threshold.t
+    0.9
     """
+    require_dataframe(frame, "tune", "rarecut.tune_threshold(scores, labels)")
     goal = Goal(measure, constraints, confidence, coin)
-    rules, labels = label_settings(positive, label_table, positives_only, label_delay)
+    rules, listed = label_settings(positive, label_table, positives_only, label_delay, csv_options)
     roles = Roles(id=id, label=label, time=time, weight=weight, amount=amount, score=score)
     time_zone(timezone)
-    require_columns(frame, [id])
-    scores, day = number_column(frame, score), day_of(frame, time, timezone) if time else None
+    require_columns(frame, [id, None if label_table is not None else label])
+    number_column(frame, score)
+    day = day_of(frame, time, timezone) if time else None
     goal.require(amounts=amount is not None, days=day is not None)
     if model is not None:
         goal.require_storable()
         store = Store(model)
 
-    def check_labels() -> Labelled:
-        return with_labels(frame, roles, rules, label_table=labels, as_of=as_of, timezone=timezone)
-
-    # A plain label column needs no pass of its own unless the histogram shows a fault, which that pass then explains.
-    extras = (label_table, label_delay, as_of, weight, amount, time)
-    if all(extra is None for extra in extras) and not positives_only and len(rules.positive) < 2:
-        rows, immature = ScoredRows.of(frame, score=scores, kind=label_kind(frame, label, rules.positive)), 0
-    else:
-        labelled = check_labels()
-        rows, immature = labelled_rows(labelled.frame, score, roles, day), labelled.immature
-    try:
-        histogram = rows.histogram()
-    except UnreadableLabelError:
-        check_labels()
-        raise
-    if not (histogram.positives.any() and histogram.negatives.any()):
-        check_labels()
-
-    threshold, histogram, notes = exact_cut(rows, histogram, goal, seed)
-    summary = {"threshold": threshold.summary(), "labels": label_counts(histogram, immature), **notes}
+    with (
+        repeatable(frame, roles.among(frame.columns), workspace) as frame,
+        repeatable(listed, None, workspace) as listed,
+    ):
+        rows, histogram, immature = _histogram(frame, roles, rules, listed, day, as_of, timezone)
+        threshold, histogram, notes = exact_cut(rows, histogram, goal, seed)
+    cause = f"Check that a higher {score!r} means more likely rare, and that the labels belong to these rows."
+    evidence = chance_evidence(histogram, threshold, cause) | {"labels": label_counts(histogram, immature)}
+    summary = {"threshold": threshold.summary(), **evidence, **notes}
     if model is not None:
         version = Model(
             roles=roles,
@@ -106,11 +165,43 @@ def tune(
             seed=seed,
             timezone=timezone,
             tuned_through=max(histogram.days, default=None),
-            profile=training_profile(frame, None, histogram, threshold, timezone, id),
-            evidence={"labels": summary["labels"]},
+            profile=training_profile(histogram, threshold),
+            evidence=evidence,
         )
         summary |= store.publish(version, promote)[1]
     return Tuned(threshold, histogram, summary)
+
+
+def _histogram(
+    frame: DataFrame,
+    roles: Roles,
+    rules: LabelRules,
+    listed: DataFrame | None,
+    day: Column | None,
+    as_of: str | date | None,
+    timezone: str,
+) -> tuple[ScoredRows, ScoreHistogram, int]:
+    """The matured rows, their histogram, and how many more are too new."""
+
+    def check_labels() -> Labelled:
+        return with_labels(frame, roles, rules, label_table=listed, as_of=as_of, timezone=timezone)
+
+    # A plain label column needs no pass of its own unless the histogram shows a fault, which that pass then explains.
+    extras = (listed, rules.label_table, rules.label_delay, as_of, roles.weight, roles.amount, roles.time)
+    if all(extra is None for extra in extras) and not rules.positives_only and len(rules.positive) < 2:
+        kind = label_kind(frame, roles.label, rules.positive)
+        rows, immature = ScoredRows.of(frame, score=number_column(frame, str(roles.score)), kind=kind), 0
+    else:
+        labelled = check_labels()
+        rows, immature = labelled_rows(labelled.frame, str(roles.score), roles, day), labelled.immature
+    try:
+        histogram = rows.histogram()
+    except UnreadableLabelError:
+        check_labels()
+        raise
+    if not (histogram.positives.any() and histogram.negatives.any()):
+        check_labels()
+    return rows, histogram, immature
 
 
 def labelled_rows(

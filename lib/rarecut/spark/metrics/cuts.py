@@ -1,48 +1,30 @@
 """The exact best cut of a DataFrame's scores."""
 
 import logging
-from typing import Any, NamedTuple
 
-from pyspark.sql import Column, DataFrame
+import numpy as np
 
+from rarecut.errors import RarecutError
+from rarecut.runtime.training import Cut
 from rarecut.spark.metrics.histogram import ScoredRows
-from rarecut.thresholds import Goal, ScoreHistogram, Threshold
-from rarecut.thresholds.rows import Cells, Closeup
+from rarecut.thresholds import Goal, ScoreHistogram
+from rarecut.thresholds.rows import ROWS, Cells, Closeup
 from rarecut.thresholds.tuning import solve
 
 
-class Cut(NamedTuple):
-    """`notes` counts the passes over the scores, and the rows that had none."""
-
-    threshold: Threshold
-    histogram: ScoreHistogram
-    notes: dict[str, Any]
-
-
-def best_cut(
-    frame: DataFrame,
-    goal: Goal,
-    *,
-    score: Column,
-    kind: Column,
-    weight: Column | None = None,
-    amount: Column | None = None,
-    day: Column | None = None,
-    seed: int = 0,
-) -> Cut:
-    """A null kind is an unlabelled row. Continuous scores are read more than once, so stage costly ones first."""
-    goal.require(amounts=amount is not None, days=day is not None)
-    logging.getLogger(__name__).info("Tuning the cut")
-    rows = ScoredRows.of(frame, score=score, kind=kind, weight=weight, amount=amount, day=day)
-    return exact_cut(rows, rows.histogram(), goal, seed)
-
-
 def exact_cut(rows: ScoredRows, histogram: ScoreHistogram, goal: Goal, seed: int) -> Cut:
-    """Go on from the rows' histogram."""
+    """Go on from the rows' histogram. Continuous scores are read again, so stage costly ones first."""
+    logging.getLogger(__name__).info("Tuning the cut")
     notes = {"passes": 1, "unscored": histogram.unscored}
 
     def recount(closeup: Closeup) -> Cells:
         notes["passes"] += 1
         return rows.closer(closeup)
 
-    return Cut(*solve(histogram, goal, recount, seed), notes)
+    threshold, refined = solve(histogram, goal, recount, seed)
+    if not np.array_equal(refined.sums[ROWS].sum(axis=1), histogram.sums[ROWS].sum(axis=1)):
+        raise RarecutError(
+            "The table gave other rows when it was read again, so no cut is exact for it. Write it out first, or pass "
+            "workspace=, a folder that the driver and the workers both see."
+        )
+    return Cut(threshold, refined, notes)

@@ -1,10 +1,6 @@
 """The score histogram of a DataFrame, in one reduce."""
 
-import io
-import re
-import threading
 from collections.abc import Iterable, Iterator
-from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import or_
@@ -22,6 +18,7 @@ from rarecut.spark.inputs.columns import column, require_columns
 from rarecut.spark.inputs.days import day_of
 from rarecut.spark.inputs.kinds import UNREADABLE, label_kind, unreadable_label
 from rarecut.spark.inputs.labels import label_settings
+from rarecut.spark.inputs.repeatable import is_counted_scan, repeatable
 from rarecut.thresholds import ScoreHistogram
 from rarecut.thresholds.arithmetic import HEAVIEST, LAST_BIN, bin_position, from_digits, to_digits
 from rarecut.thresholds.rows import AMOUNT, NEGATIVE, POSITIVE, ROWS, UNLABELLED, Cells, Closeup, check_range
@@ -29,7 +26,6 @@ from rarecut.thresholds.rows import AMOUNT, NEGATIVE, POSITIVE, ROWS, UNLABELLED
 _OPS = SimpleNamespace(abs=F.abs, sqrt=F.sqrt, rint=F.rint, where=lambda test, yes, no: F.when(test, yes).otherwise(no))
 _BAD_LABEL = 3
 _NO_SCORE, _ALL_ROWS = LAST_BIN + 1, LAST_BIN + 2  # a null key would miss Spark's fast hash map
-_STDOUT = threading.Lock()
 
 
 class UnreadableLabelError(RarecutError):
@@ -47,18 +43,45 @@ def score_histogram(
     time: str | None = None,
     timezone: str = "UTC",
 ) -> ScoreHistogram:
-    """The histogram for `best_threshold`, in one pass over the scores. It does not depend on the partitioning."""
+    """Count a frame's scores by class, in one pass, for `best_threshold`. The partitioning does not matter.
+
+    Parameters
+    ----------
+    frame : pyspark.sql.DataFrame
+        Scored and labelled rows.
+    score, label : str
+        The columns of the scores and of the labels: 0/1, true/false or yes/no.
+    positive : str or list of str
+        The label's rare values, where it has others.
+    weight, amount : str, optional
+        The columns that say how many rows each one stands for, and the money at stake.
+    time : str, optional
+        When each row happened, for a budget a day.
+    timezone : str, default "UTC"
+        Where days begin and end.
+
+    Returns
+    -------
+    ScoreHistogram
+
+    Examples
+    --------
+    >>> import rarecut.spark as rs
+    >>> scored = spark.range(400).selectExpr("id", "id / 400 AS score", "id >= 360 AS fraud")
+    >>> float(rs.score_histogram(scored, "score", "fraud").positives.sum())
+    40.0
+    """
     kind = label_kind(frame, label, label_settings(positive, None, False, None)[0].positive)
-    rows = ScoredRows.of(
-        frame,
-        score=number_column(frame, score),
-        kind=kind,
-        weight=number_column(frame, weight) if weight else None,
-        amount=number_column(frame, amount) if amount else None,
-        day=day_of(frame, time, timezone) if time else None,
-    )
+    columns = {
+        "score": number_column(frame, score),
+        "weight": number_column(frame, weight) if weight else None,
+        "amount": number_column(frame, amount) if amount else None,
+        "day": day_of(frame, time, timezone) if time else None,
+    }
     try:
-        return rows.histogram()
+        # The days take a reading of their own.
+        with repeatable(frame if time else None, [score, label, weight, amount, time], None) as steady:
+            return ScoredRows.of(frame if steady is None else steady, kind=kind, **columns).histogram()  # type: ignore[arg-type]
     except UnreadableLabelError:
         value = frame.where(kind == UNREADABLE).agg(F.min(column(label).cast("string"))).collect()[0][0]
         raise unreadable_label(label, value) from None
@@ -110,7 +133,7 @@ class ScoredRows:
         # Most kNN scores are 0, and need no square roots. To Spark, NaN is above infinity.
         bins = F.when(score == 0, 0).when(score <= np.inf, bin_position(score, _OPS).cast("int")).otherwise(_NO_SCORE)
         keyed = self.frame.withColumn("key", bins * 4 + F.col("label"))  # one integer hashes faster than two
-        if self.summed or not _is_plain_scan(self.frame):
+        if self.summed or not is_counted_scan(self.frame):
             cells = self._collect(self._reduce(keyed, "key"))
         else:
             # Hashing a row costs more than reading it, and here the rows can be counted without reading them. So the
@@ -169,15 +192,6 @@ class ScoredRows:
         heaviest = found.get("greatest_weight", np.ones(len(table)))
         labels = found["label"].astype(np.int64)
         return Cells(found["bin"], labels, found["low"], found["high"], heaviest, np.stack(weights + amounts))
-
-
-def _is_plain_scan(frame: DataFrame) -> bool:
-    """Whether the frame only selects from Parquet or a cache, whose metadata count its rows. Any other plan says no."""
-    with _STDOUT, redirect_stdout(io.StringIO()) as plan:
-        frame.explain()
-    steps = re.findall(r"^[-+*()\d ]*(FileScan \w+|[A-Z]\w+)", plan.getvalue(), flags=re.MULTILINE)
-    sources = [step for step in steps if step not in ("AdaptiveSparkPlan", "Project", "ColumnarToRow")]
-    return sources[:1] in (["FileScan parquet"], ["InMemoryTableScan"])
 
 
 def _bin(rows: DataFrame, edges: Floats) -> DataFrame:

@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
-from rarecut.arrays import Floats, Vectors
+from rarecut.arrays import Floats
 from rarecut.batching import from_binary, numbers, to_binary
 from rarecut.model.choice import Sample
 from rarecut.model.reference import ReferenceRule
@@ -20,9 +19,10 @@ from rarecut.neighbors.fidelity import PROBE_RADII
 from rarecut.neighbors.index import Queries, bound_scales
 from rarecut.neighbors.sharding import pack_queries, unpack_queries
 from rarecut.runtime.index_building import PLACED, WRITTEN, IndexBuilder, Reference, calibrate_index
+from rarecut.runtime.neighbor_search import Found, IndexSearch
 from rarecut.spark.batches import collect_table
 from rarecut.spark.inputs.columns import GROUP, ID, KEY, KIND, TIME, WEIGHT
-from rarecut.spark.search.plans import Search
+from rarecut.spark.search.plans import search_frame
 from rarecut.store.index_files import StoredIndex
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def build_index(
 
 
 def calibrate_search(
-    spark: SparkSession, search: Search, sample: Sample, rule: ReferenceRule, fidelity: float, seed: int
+    spark: SparkSession, search: IndexSearch, sample: Sample, rule: ReferenceRule, fidelity: float, seed: int
 ) -> Calibration:
     """Set the probe radius on sampled training rows, each leaving out what it does in tuning. The plans agree."""
     sharded = partial(_at_every_radius, spark, search) if search.plan.packed else None
@@ -58,32 +58,22 @@ def calibrate_search(
     )
 
 
-def _at_every_radius(spark: SparkSession, search: Search, queries: Queries) -> dict[float, Floats]:
+def _at_every_radius(spark: SparkSession, search: IndexSearch, queries: Queries) -> dict[float, Floats]:
     """One sharded search serves all radii, as its cost is mostly in starting."""
     records, neighbors = pack_queries(queries), search.neighbors
     dtype = records.dtype
 
-    def encode(batch: pa.RecordBatch) -> tuple[Queries, np.ndarray]:
-        scales = bound_scales(numbers(batch, "probe_radius", np.float64), len(batch))
-        return replace(unpack_queries(from_binary(batch["record"], dtype)[0]), scales=scales), np.zeros(
-            len(batch), np.int8
-        )
+    def encode(rows: pa.Table) -> tuple[Queries, np.ndarray]:
+        unpacked = unpack_queries(from_binary(rows["record"].combine_chunks(), dtype)[0])
+        scales = bound_scales(numbers(rows, "probe_radius", np.float64), len(rows))
+        return replace(unpacked, scales=scales), np.zeros(len(rows), np.int8)
 
-    def finish(batch: pa.RecordBatch, vectors: Vectors, statuses: np.ndarray, answers: Floats) -> list[pa.Array]:
-        return [pa.array(neighbors.fidelity_scores(answers))]
+    def finish(rows: pa.Table, found: Found) -> list[pa.Array]:
+        return [pa.array(neighbors.fidelity_scores(found.answers))]
 
-    frame = spark.createDataFrame(
-        list(enumerate(map(bytearray, to_binary(records).to_pylist()))), "row int, record binary"
-    )
+    numbered = list(enumerate(map(bytearray, to_binary(records).to_pylist())))
+    frame = spark.createDataFrame(numbered, "row int, record binary")
     frame = frame.withColumn("probe_radius", F.explode(F.array(*map(F.lit, PROBE_RADII))))
-    kept: list[Column] = [F.col("row"), F.col("probe_radius").alias("at")]
-    found = search.run(
-        frame,
-        [F.col("record"), F.col("probe_radius")],
-        kept,
-        encode,
-        finish,
-        T.StructType().add("fidelity_scores", T.DoubleType()),
-    )
-    table = collect_table(found).sort_by([("at", "ascending"), ("row", "ascending")])
-    return dict(zip(PROBE_RADII, table["fidelity_scores"].to_numpy().reshape(len(PROBE_RADII), -1), strict=True))
+    scores = search_frame(search, frame, ["row", "probe_radius"], encode, finish, pa.schema({"score": pa.float64()}))
+    table = collect_table(scores).sort_by([("probe_radius", "ascending"), ("row", "ascending")])
+    return dict(zip(PROBE_RADII, table["score"].to_numpy().reshape(len(PROBE_RADII), -1), strict=True))

@@ -1,77 +1,61 @@
 """The scores that a cut is tuned on: each training row's, without itself, its group and the rows near it in time."""
 
-import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from rarecut.arrays import Floats, Vectors
 from rarecut.batching import to_lists
-from rarecut.neighbors.index import Queries
 from rarecut.neighbors.layout import flat
-from rarecut.runtime.index_building import Reference
+from rarecut.runtime.neighbor_search import Encode, Found, IndexSearch
+from rarecut.runtime.training import Cut, FitWeights, LeftOutScores
 from rarecut.snn import SNNWeights
-from rarecut.spark.inputs.columns import GROUP, KEY, KIND, SCORE, TIME, WEIGHT
-from rarecut.spark.search.plans import Search
+from rarecut.spark.inputs.columns import AMOUNT, DAY, ID, KEY, KIND, SCORE, WEIGHT
+from rarecut.spark.metrics.cuts import exact_cut
+from rarecut.spark.metrics.histogram import ScoredRows
+from rarecut.spark.search.plans import search_frame
+from rarecut.spark.search.subsets import SparkDistances
 from rarecut.spark.workspace import staged
+from rarecut.thresholds import Goal
 
-log = logging.getLogger(__name__)
-
-AMOUNT, DAY = "_rarecut_amount", "_rarecut_day"
-
-
-class LeftOutScores(NamedTuple):
-    """`frame` holds SCORE, KIND, WEIGHT and the columns asked for beside them."""
-
-    frame: DataFrame
-    snn: SNNWeights | None = None
-    snn_summary: dict[str, Any] | None = None
+SHARES = pa.schema({SCORE: pa.float64()})
+DISTANCES = pa.schema({"scored": pa.bool_(), "distances": pa.list_(pa.float64()), "at_zero": pa.list_(pa.float64())})
 
 
 @contextmanager
 def left_out_scores(
-    rows: DataFrame,
-    inputs: list[Column],
-    beside: Mapping[str, Column],
-    reference: Reference,
-    search: Search,
-    probe_radius: float,
-    fit_snn: Callable[[DataFrame], tuple[SNNWeights, dict[str, Any]]],
-    staging: str,
+    rows: DataFrame, search: IndexSearch, encode: Encode, fit_weights: FitWeights, *, weighted: bool, staging: str
 ) -> Iterator[LeftOutScores]:
-    """Search once and stage the result. For SNN, `fit_snn` learns the weights from the staged distances."""
-    neighbors = search.neighbors
+    """Search once and stage the result. `rows` has the inputs and the working columns."""
+    neighbors, kept = search.neighbors, [name for name in (KIND, WEIGHT, AMOUNT, DAY) if name in rows.columns]
 
-    def encode(batch: pa.RecordBatch) -> tuple[Queries, np.ndarray]:
-        vectors, statuses, held = reference(batch)
-        return Queries.of(vectors, probe_radius, held), statuses
+    def shares(_: pa.Table, found: Found) -> list[pa.Array]:
+        return [pa.array(found.answers[:, 0], mask=found.statuses != 0)]
 
-    def finish(batch: pa.RecordBatch, vectors: Vectors, statuses: np.ndarray, answers: Floats) -> list[pa.Array]:
-        if neighbors.ranks:
-            return [pa.array(statuses == 0), *map(to_lists, neighbors.distances(answers))]
-        return [pa.array(neighbors.scores(answers, None), mask=statuses != 0)]
+    def distances(_: pa.Table, found: Found) -> list[pa.Array]:
+        return [pa.array(found.statuses == 0), *map(to_lists, neighbors.distances(found.answers))]
 
-    log.info("Scoring the training rows")
-    kept = [F.col(KIND), F.col(WEIGHT), *(value.alias(name) for name, value in beside.items())]
-    added = T.StructType().add(SCORE, T.DoubleType())
-    if neighbors.ranks:
-        doubles = T.ArrayType(T.DoubleType())
-        added = T.StructType().add("scored", T.BooleanType()).add("distances", doubles).add("at_zero", doubles)
-        kept.append(F.col(KEY))
-    working = [F.col(name) for name in (KEY, KIND, WEIGHT, GROUP, TIME)]
-    with staged(search.run(rows, [*inputs, *working], kept, encode, finish, added), staging) as found:
-        if not neighbors.ranks:
-            yield LeftOutScores(found)
-            return
-        snn, summary = fit_snn(found.where("scored"))
-        with staged(_snn_scores(found, snn, [KIND, WEIGHT, *beside]), staging) as scores:
-            yield LeftOutScores(scores, snn, summary)
+    rows = rows.drop(ID)
+    if not neighbors.ranks:
+        with staged(search_frame(search, rows, kept, encode, shares, SHARES), staging) as scores:
+            yield LeftOutScores(partial(_best_cut, scores, weighted))
+        return
+    with staged(search_frame(search, rows, [*kept, KEY], encode, distances, DISTANCES), staging) as found:
+        snn, summary = fit_weights(SparkDistances(found.where("scored"), (neighbors.classes, len(neighbors.ranks))))
+        with staged(_snn_scores(found, snn, kept), staging) as scores:
+            yield LeftOutScores(partial(_best_cut, scores, weighted), snn, summary)
+
+
+def _best_cut(scores: DataFrame, weighted: bool, goal: Goal, seed: int) -> Cut:
+    amount, day = (F.col(name) if name in scores.columns else None for name in (AMOUNT, DAY))
+    weight = F.col(WEIGHT) if weighted else None
+    rows = ScoredRows.of(scores, score=F.col(SCORE), kind=F.col(KIND), weight=weight, amount=amount, day=day)
+    return exact_cut(rows, rows.histogram(), goal, seed)
 
 
 def _snn_scores(found: DataFrame, snn: SNNWeights, kept: list[str]) -> DataFrame:

@@ -1,132 +1,97 @@
-"""Searching the index for every row of a frame, under either plan."""
+"""Searching the index for every row of a frame: with the whole index on each worker, or shard by shard."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from math import ceil
 
-import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
+from pyspark import TaskContext
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
-from rarecut.arrays import Floats
-from rarecut.batching import bundles, to_binary
-from rarecut.neighbors.index import Queries
-from rarecut.neighbors.layout import flat, starts
-from rarecut.neighbors.sharding import pack_queries
-from rarecut.runtime import shards as shard_steps
+from rarecut.batching import bundles, with_added
+from rarecut.runtime import shards
 from rarecut.runtime.cache import WORKER_CACHE
-from rarecut.runtime.neighbor_search import NeighborSearch
+from rarecut.runtime.neighbor_search import Encode, Found, IndexSearch
 from rarecut.runtime.plans import Plan
-from rarecut.runtime.shards import ShardSteps
+from rarecut.runtime.shards import Batches, ShardSteps
 from rarecut.spark.session_settings import setting
-from rarecut.store.index_files import StoredIndex
 
-Statuses = np.ndarray
-Encode = Callable[[pa.RecordBatch], tuple[Queries, Statuses]]
-Finish = Callable[[pa.RecordBatch, np.ndarray, Statuses, Floats], list[pa.Array]]
+Finish = Callable[[pa.Table, Found], list[pa.Array]]
 
 
-@dataclass(frozen=True)
-class Search:
-    """`width` is the vectors'. `leaves_out` and `members` are as in ShardSteps."""
+def search_frame(
+    search: IndexSearch,
+    frame: DataFrame,
+    kept: Sequence[str],
+    encode: Encode,
+    finish: Finish,
+    added: pa.Schema,
+    *,
+    with_vectors: bool = False,
+) -> DataFrame:
+    """One row for each of the frame's, which is read once: the `kept` columns, then the `added` ones.
 
-    stored: StoredIndex
-    plan: Plan
-    neighbors: NeighborSearch
-    width: int
-    leaves_out: bool = False
-    members: bool = False
+    `encode` gives the queries of some rows. `finish` gives their added columns, from their kept columns and what
+    was found, which holds their vectors only `with_vectors`.
+    """
+    stored, neighbors, members = search.stored, search.neighbors, search.members
+    if not search.plan.packed:
 
-    def run(
-        self,
-        frame: DataFrame,
-        inputs: list[Column],
-        kept: list[Column],
-        encode: Encode,
-        finish: Finish,
-        added: T.StructType,
-    ) -> DataFrame:
-        """One row for each of the frame's: the `kept` columns, then the `added` ones.
+        def search_whole(rows: pa.Table) -> list[pa.Array]:
+            index = WORKER_CACHE.load(stored, stored.blocks, members=members).search
+            return finish(rows, neighbors.search_rows(index, rows, encode))
 
-        `encode` gets a batch with the `inputs`, and gives its queries and their statuses. `finish` gets a batch with
-        the kept columns, their vectors, statuses and answers, and gives the added columns.
-        """
-        kept_schema = frame.select(kept).schema
-        names = kept_schema.names
-        others = [own for own, name in zip(inputs, frame.select(inputs).columns, strict=True) if name not in names]
-        both = frame.select(*kept, *others)
+        return map_bundles(frame, kept, search_whole, added)
 
-        def output(batch: pa.RecordBatch, *found: np.ndarray) -> pa.RecordBatch:
-            return pa.RecordBatch.from_arrays(
-                [*batch.select(names).columns, *finish(batch, *found)], names + added_names
-            )
+    kept_schema = frame.select(*kept).schema
+    steps = ShardSteps(search, to_arrow_schema(kept_schema), with_vectors)
 
-        added_names, schema = added.names, T.StructType([*kept_schema, *added])
-        if self.plan.packed:
-            return self._sharded(frame.select(inputs), both, kept_schema, encode, output, schema)
-        stored, neighbors, members = self.stored, self.neighbors, self.members
+    def answer(batches: Batches) -> Iterator[pa.RecordBatch]:
+        for rows, found in steps.answer_rows(batches):
+            yield from with_added(rows, finish(rows, found), added.names)
 
-        def search(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            for bundle in bundles(batches):
-                encoded = [encode(batch) for batch in bundle]
-                index = WORKER_CACHE.load(stored, stored.blocks, members=members).search
-                answers = neighbors.search(index, Queries.joined([queries for queries, _ in encoded]))
-                by_batch = np.split(answers, starts([len(batch) for batch in bundle])[1:-1])
-                for batch, (queries, statuses), own in zip(bundle, encoded, by_batch, strict=True):
-                    yield output(batch, queries.vectors, statuses, own)
-
-        return both.mapInArrow(search, schema)
-
-    def _sharded(
-        self,
-        inputs: DataFrame,
-        with_kept: DataFrame,
-        kept_schema: T.StructType,
-        encode: Encode,
-        output: Callable,
-        schema: T.StructType,
-    ) -> DataFrame:
-        """A query's own bytes are its key. So retries and repeats need no row numbers, and no row is ever lost."""
-        steps = ShardSteps(self.stored, self.plan.packed, self.neighbors, self.width, self.leaves_out, self.members)
-        names, width = kept_schema.names, self.neighbors.width
-
-        def route_to_home_shards(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            for batch in filter(len, batches):
-                yield from steps.route_to_home_shards(encode(batch)[0])
-
-        def with_query(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            for batch in filter(len, batches):
-                queries, statuses = encode(batch)
-                columns = [*batch.select(names).columns, to_binary(pack_queries(queries)), pa.array(statuses)]
-                yield pa.RecordBatch.from_arrays(columns, [*names, "query", "status"])
-
-        def with_answer(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            for batch in filter(len, batches):
-                answers = np.zeros((len(batch), width))  # no record came back where no rare point was near
-                answers[np.asarray(batch["answer"].is_valid())] = flat(batch["answer"]).reshape(-1, width)
-                yield output(batch, steps.queries(batch).vectors, batch["status"].to_numpy(), answers)
-
-        visits = inputs.mapInArrow(route_to_home_shards, shard_steps.HOME_VISITS)
-        visits = self._deliver(visits).mapInArrow(steps.find_bounds, shard_steps.BOUNDED_VISITS)
-        records = self._deliver(visits, distinct=True).mapInArrow(steps.find_nearest, shard_steps.RECORDS)
-        visits = _merge(records).mapInArrow(steps.route_to_common_shards, shard_steps.COMMON_VISITS)
-        records = self._deliver(visits).mapInArrow(steps.search_common, shard_steps.RECORDS)
-        answers = _merge(records).mapInArrow(steps.settle, shard_steps.ANSWERS)
-
-        keyed = T.StructType([*kept_schema]).add("query", T.BinaryType()).add("status", T.ByteType())
-        rows = with_kept.mapInArrow(with_query, keyed)
-        # Never broadcast: that would pass the answers through the driver.
-        return rows.join(answers.hint("merge"), "query", how="left").mapInArrow(with_answer, schema)
-
-    def _deliver(self, visits: DataFrame, *, distinct: bool = False) -> DataFrame:
-        """Send visits to their shards. Where shards are few, several tasks serve each, so that all cores work."""
-        partitions = setting(visits.sparkSession, "spark.sql.shuffle.partitions")
-        tasks = ceil(8 * (int(partitions) if partitions.isdigit() else 200) / self.plan.shards)
-        visits = visits.withColumn("task", F.pmod(F.xxhash64("query"), F.lit(tasks))).repartition("shard", "task")
-        return (visits.distinct() if distinct else visits).drop("task").sortWithinPartitions("shard", "cell")
+    visits = _map_in_task(frame, partial(steps.route_to_home_shards, encode), shards.HOME_VISITS)
+    visits = _map_in_task(_deliver(visits, search.plan), steps.find_bounds, shards.BOUNDED_VISITS)
+    records = _map_in_task(_deliver(visits, search.plan, distinct=True), steps.find_nearest, shards.RECORDS)
+    records = records.repartition(F.coalesce("sender", F.hash("query")))
+    records = records.sortWithinPartitions(F.col("sender").isNull(), "query")
+    visits = records.mapInArrow(steps.route_to_common_shards, from_arrow_schema(shards.COMMON_VISITS))
+    nullable = [T.StructField(field.name, field.dataType) for field in kept_schema]
+    mixed = T.StructType([*from_arrow_schema(shards.ROWS_AND_RECORDS), *nullable])
+    rows = _deliver(visits, search.plan).mapInArrow(steps.search_common, mixed)
+    rows = rows.repartition("digest").sortWithinPartitions("digest", F.asc_nulls_first("status"))
+    return rows.mapInArrow(answer, T.StructType([*kept_schema, *from_arrow_schema(added)]))
 
 
-def _merge(records: DataFrame) -> DataFrame:
-    return records.groupBy("query").agg(F.collect_list("hits").alias("hits"))
+def _deliver(visits: DataFrame, plan: Plan, *, distinct: bool = False) -> DataFrame:
+    """Send visits to their shards, parcels first. Where shards are few, several tasks serve each."""
+    partitions = setting(visits.sparkSession, "spark.sql.shuffle.partitions")
+    tasks = ceil(8 * (int(partitions) if partitions.isdigit() else 200) / plan.shards)
+    task = F.coalesce("sender", F.pmod(F.xxhash64("query"), F.lit(tasks)))
+    visits = visits.withColumn("task", task).repartition("shard", "task")
+    order = F.asc_nulls_first("shard"), "cell", F.when(F.col("sender").isNotNull(), F.col("query"))
+    return (visits.distinct() if distinct else visits).drop("task").sortWithinPartitions(*order)
+
+
+def map_bundles(
+    frame: DataFrame, kept: Sequence[str], add: Callable[[pa.Table], list[pa.Array]], added: pa.Schema
+) -> DataFrame:
+    """The `kept` columns, and those that `add` gives for many rows at a time."""
+
+    def each_bundle(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for rows in map(pa.Table.from_batches, bundles(batches)):
+            yield from with_added(rows.select(kept), add(rows), added.names)
+
+    return frame.mapInArrow(each_bundle, T.StructType([*frame.select(*kept).schema, *from_arrow_schema(added)]))
+
+
+def _map_in_task(frame: DataFrame, step: Callable[[int, Batches], Batches], schema: pa.Schema) -> DataFrame:
+    def run(batches: Batches) -> Iterator[pa.RecordBatch]:
+        task = TaskContext.get()
+        assert task is not None
+        yield from step(task.partitionId(), batches)
+
+    return frame.mapInArrow(run, from_arrow_schema(schema))

@@ -1,98 +1,53 @@
-"""SNN weights on Spark: trained on sampled subsets in parallel, averaged, then checked on every row."""
+"""The two passes over left-out distances that SNN's weights take: fitting on subsets, and counting predictions."""
 
-import logging
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from rarecut.errors import RarecutError
 from rarecut.snn import SNNWeights
 from rarecut.snn.checking import PredictionCounts
-from rarecut.snn.losses import LossName
-from rarecut.snn.subsets import TALLY_COLUMNS, sampling_rates, tally_batches, train_subsets
-from rarecut.snn.training import Training, average_weights, check_settings, fit_weights
+from rarecut.snn.losses import LabelledDistances
+from rarecut.snn.subsets import TALLY_COLUMNS, tally_batches, train_subsets
+from rarecut.snn.training import Training
 from rarecut.spark.batches import collect_table
 from rarecut.spark.inputs.columns import KEY, KIND, WEIGHT
-from rarecut.thresholds import Goal, parse_measure
-
-MAX_SUBSETS = 256
 
 _FOUND = ["distances", "at_zero"]
 
 
-def check_subsets(loss: str | None, subsets: int) -> None:
-    if loss is not None:
-        check_settings(loss)
-    if not isinstance(subsets, int) or not 1 <= subsets <= MAX_SUBSETS:
-        raise RarecutError(f"The number of subsets is {subsets!r}. Give a whole number from 1 to {MAX_SUBSETS}.")
+@dataclass(frozen=True)
+class SparkDistances:
+    """`frame` has KEY, KIND, WEIGHT, "distances" (class-major) and "at_zero". `shape` is (classes, ranks)."""
 
+    frame: DataFrame
+    shape: tuple[int, int]
 
-def train_weights(
-    frame: DataFrame,
-    *,
-    counts: Sequence[int],
-    ranks: tuple[int, ...],
-    loss: str | None,
-    goal: Goal,
-    subsets: int,
-    seed: int,
-) -> tuple[SNNWeights, dict[str, Any]]:
-    """Weights, and a summary of how they were found, whatever the frame's partitioning.
+    @property
+    def _labelled(self) -> DataFrame:
+        known = self.frame.where(F.col(KIND).isNotNull())
+        return known.select(KEY, F.col(KIND).alias("kind"), F.col(WEIGHT).alias("weight"), *_FOUND)
 
-    The frame is read more than once. It has KEY, KIND, WEIGHT, and each row's leave-one-out "distances" (class-major)
-    and "at_zero". `counts` is its labelled rows of each kind.
-    """
-    logging.getLogger(__name__).info("Training the class weights")
-    labelled = frame.where(F.col(KIND).isNotNull()).select(
-        KEY, F.col(KIND).alias("kind"), F.col(WEIGHT).alias("weight"), *_FOUND
-    )
-    measure = goal.measure if _can_train_for(goal.measure) else "f1"
-    # Under constraints the measure alone is no aim: recall would flag every row.
-    aim = loss or ("f1" if goal.constraints else measure)
-    shape = len(counts), len(ranks)
+    def fit_subsets(
+        self, fit: Callable[[LabelledDistances], Training], rates: list[float], subsets: int, seed: int
+    ) -> list[Training]:
+        sampled = _sample(self._labelled, rates, subsets, seed)
+        results = sampled.mapInArrow(partial(train_subsets, fit, self.shape), "subset int, training binary").collect()
+        return [pickle.loads(result.training) for result in sorted(results)]
 
-    sampled = _sample(labelled, sampling_rates(counts, len(ranks), subsets), subsets, seed)
-    fit = partial(fit_weights, ranks=ranks, loss=aim)
-    results = sampled.mapInArrow(partial(train_subsets, fit, shape), "subset int, training binary").collect()
-    trainings: list[Training] = [pickle.loads(result.training) for result in sorted(results)]
-    if not trainings:
-        raise RarecutError(
-            "No rare row, or no common one, has a neighbour in every class once its own group and time are left out. "
-            "Give each class rows from several groups and times, or use --scorer knn."
-        )
-
-    averaged, spread = average_weights(trainings)
-    equal = averaged.replaced(np.full(shape, averaged.matrix.mean()))
-    of_averaged, of_equal = _tally_rows(labelled, [averaged, equal], shape)
-    guarded = of_averaged.value(aim) < of_equal.value(aim)
-    weights, chosen = (equal, of_equal) if guarded else (averaged, of_averaged)
-    return weights, {
-        "loss": weights.loss,
-        "ranks": list(ranks),
-        "weights": (weights.matrix / weights.matrix.sum()).tolist(),
-        "spread": spread.tolist(),
-        "subsets": len(trainings),
-        "collapsed": sum(training.collapsed for training in trainings),
-        "subsets_guarded": sum(training.guarded for training in trainings),
-        **{name: [getattr(each, name) for each in trainings] for name in ("iterations", "slack", "converged")},
-        "guarded": guarded,
-        "value": chosen.value(aim),
-        "equal_value": of_equal.value(aim),
-        "own_cut": chosen.own_cut(measure),
-    }
-
-
-def _can_train_for(measure: LossName) -> bool:
-    try:
-        check_settings(parse_measure(measure))
-    except RarecutError:
-        return False
-    return True
+    def count_predictions(self, candidates: list[SNNWeights]) -> list[PredictionCounts]:
+        schema = ", ".join(f"{name} long" for name in TALLY_COLUMNS)
+        parts = self._labelled.drop(KEY).mapInArrow(partial(tally_batches, candidates, self.shape), schema)
+        totals = parts.groupBy("candidate", "cell").agg(*(F.sum(name).alias(name) for name in TALLY_COLUMNS[2:]))
+        candidate, cells, *digits = (values.to_numpy() for values in collect_table(totals).sort_by("cell").columns)
+        return [
+            PredictionCounts.of(weights, cells[candidate == number], np.array(digits)[:, candidate == number])
+            for number, weights in enumerate(candidates)
+        ]
 
 
 def _sample(labelled: DataFrame, rates: list[float], subsets: int, seed: int) -> DataFrame:
@@ -109,15 +64,3 @@ def _sample(labelled: DataFrame, rates: list[float], subsets: int, seed: int) ->
         .count()
         .select("subset", "kind", (F.col("weight") * F.col("count") / rate).alias("weight"), *_FOUND)
     )
-
-
-def _tally_rows(labelled: DataFrame, candidates: list[SNNWeights], shape: tuple[int, int]) -> list[PredictionCounts]:
-    sums = TALLY_COLUMNS[2:]
-    schema = ", ".join(f"{name} long" for name in TALLY_COLUMNS)
-    partial_sums = labelled.drop(KEY).mapInArrow(partial(tally_batches, candidates, shape), schema)
-    totals = collect_table(partial_sums.groupBy("candidate", "cell").agg(*(F.sum(name).alias(name) for name in sums)))
-    candidate, cells, *digits = (values.to_numpy() for values in totals.sort_by("cell").columns)
-    return [
-        PredictionCounts.of(weights, cells[candidate == number], np.array(digits)[:, candidate == number])
-        for number, weights in enumerate(candidates)
-    ]

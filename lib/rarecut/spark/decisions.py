@@ -1,29 +1,20 @@
 """Applying a threshold, its coin and a cap on alerts, in native Spark."""
 
-from collections.abc import Iterable
 from numbers import Integral
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
 from rarecut.errors import RarecutError
+from rarecut.model.version import Model
+from rarecut.runtime.columns import ADDED, identity_columns
 from rarecut.spark.inputs.columns import column
+from rarecut.spark.inputs.identity import identity_text, values_hash
 from rarecut.thresholds import Threshold
 from rarecut.thresholds.coin import COIN_DIGITS, coin_prefix
 
 MAX_ALERTS = 10_000_000  # one task sorts this many
 _PLACE = "_rarecut_place"
-
-
-def identity_text(frame: DataFrame, id: str | None, value_columns: Iterable[str]) -> Column:
-    """What the coin hashes: the id as text, or the row's values where it has no id."""
-    values = _hash_of(frame, value_columns)
-    if id is None:
-        return values
-    if isinstance(frame.schema[id].dataType, T.TimestampType):  # as text it would follow the session's time zone
-        return F.coalesce(F.unix_micros(column(id)).cast("string"), values)
-    return F.coalesce(column(id).cast("string"), values)
 
 
 def decision(score: Column, identity: Column, threshold: Threshold, seed: int) -> tuple[Column, Column]:
@@ -40,6 +31,16 @@ def check_max_alerts(max_alerts: int) -> None:
         raise RarecutError(f"--max-alerts is {max_alerts!r}. Give a whole number from 0 to {MAX_ALERTS:,}.")
 
 
+def capped(scored: DataFrame, model: Model, max_alerts: int, prefix: str = "") -> DataFrame:
+    """A staged scored table with at most `max_alerts` rows flagged. Only those keep their neighbours."""
+    kept = [name for name in scored.columns if name not in {prefix + added for added in ADDED}]
+    identity = identity_text(scored, model.roles.id, identity_columns(kept, model.roles))
+    scored = cap_alerts(scored, max_alerts, identity=identity, seed=model.seed, prefix=prefix)
+    if (neighbors := prefix + "neighbors") in scored.columns:
+        return scored.withColumn(neighbors, F.when(column(prefix + "flagged"), column(neighbors)))
+    return scored
+
+
 def cap_alerts(scored: DataFrame, max_alerts: int, *, identity: Column, seed: int, prefix: str = "") -> DataFrame:
     """Keep the highest scores flagged, and mark the other alerts as capped. The frame is read more than once.
 
@@ -47,7 +48,7 @@ def cap_alerts(scored: DataFrame, max_alerts: int, *, identity: Column, seed: in
     """
     check_max_alerts(max_alerts)
     flagged, score = column(prefix + "flagged"), column(prefix + "score")
-    tiebreak = F.concat(_toss(identity, seed), _hash_of(scored, scored.columns))
+    tiebreak = F.concat(_toss(identity, seed), values_hash(scored, scored.columns))
     alerts = scored.where(flagged).select((-score).alias("lowness"), tiebreak.alias("tiebreak"))
     # Only the first row past the cap comes to the driver.
     leaders = alerts.orderBy(*alerts.columns).limit(int(max_alerts) + 1).groupBy(*alerts.columns).count()
@@ -55,7 +56,7 @@ def cap_alerts(scored: DataFrame, max_alerts: int, *, identity: Column, seed: in
     if (count or 0) <= max_alerts:
         return scored
 
-    def capped(rows: DataFrame, surplus: Column) -> DataFrame:
+    def take_back(rows: DataFrame, surplus: Column) -> DataFrame:
         status = F.when(surplus, "capped").otherwise(column(prefix + "score_status"))
         return rows.withColumns({prefix + "flagged": flagged & ~surplus, prefix + "score_status": status})
 
@@ -63,31 +64,14 @@ def cap_alerts(scored: DataFrame, max_alerts: int, *, identity: Column, seed: in
     tied = flagged & (score == -lowness)
     past_cap = (flagged & (score < -lowness)) | (tied & (tiebreak >= edge))
     if copies == 1:
-        return capped(scored, past_cap)
+        return take_back(scored, past_cap)
     # The cap falls among identical rows, so it does not matter which of them stay. One partition numbers them 0, 1...
     at_edge = tied & (tiebreak == edge)
     identical = scored.where(at_edge).repartition(1).withColumn(_PLACE, F.monotonically_increasing_id())
-    identical = capped(identical, F.col(_PLACE) >= copies - 1).drop(_PLACE)
-    return capped(scored.where(~at_edge), past_cap).unionByName(identical)
+    identical = take_back(identical, F.col(_PLACE) >= copies - 1).drop(_PLACE)
+    return take_back(scored.where(~at_edge), past_cap).unionByName(identical)
 
 
 def _toss(identity: Column, seed: int) -> Column:
     """`coin_tosses`, as hexadecimal digits."""
     return F.substring(F.sha2(F.concat(F.lit(coin_prefix(seed)), F.coalesce(identity, F.lit(""))), 256), 1, COIN_DIGITS)
-
-
-def _hash_of(frame: DataFrame, names: Iterable[str]) -> Column:
-    """Text that depends on these columns' values, and not on their order or on which numeric type holds them."""
-    values = []
-    for name in sorted(names):
-        value, held = column(name), frame.schema[name].dataType
-        if isinstance(held, T.NumericType):
-            values.append(value.cast("double"))
-            if isinstance(held, T.LongType):  # a double merges neighbours above 2 ** 53
-                values.append(F.when(~value.between(-(2**53), 2**53), value))
-        elif isinstance(held, T.StringType | T.BooleanType | T.DateType | T.TimestampType):
-            values.append(value)
-        else:  # a map, at any depth, cannot be hashed
-            values.append(F.to_json(F.array(value), {"timeZone": "UTC"}))
-        values.append(value.isNull())  # the hash alone skips a null
-    return F.xxhash64(F.lit(0), *values).cast("string")

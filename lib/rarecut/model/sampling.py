@@ -1,0 +1,17 @@
+"""How many labelled rows the feature space and the choice of scorer are fitted on."""
+
+from collections.abc import Sequence
+
+MOST_ROWS = 300_000
+MOST_CELLS = 8_000_000
+
+
+def sampling_rates(counts: Sequence[int], width: int) -> list[float]:
+    """The share of each kind to keep. The rare kinds may fill a third of the sample, or what the common one leaves."""
+    most = min(MOST_ROWS, MOST_CELLS // max(width, 1))
+    room = max(most / 3, most - counts[0])
+    kept = [0.0] * len(counts)
+    for place, kind in enumerate(sorted(range(1, len(counts)), key=counts.__getitem__)):
+        kept[kind] = min(counts[kind], (room - sum(kept)) / (len(counts) - 1 - place))
+    kept[0] = min(counts[0], most - sum(kept))
+    return [part / count if count else 1.0 for part, count in zip(kept, counts, strict=True)]

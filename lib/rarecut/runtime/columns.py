@@ -1,0 +1,63 @@
+"""Which of a user's columns are features, which a scored table keeps, and which it adds."""
+
+from collections.abc import Iterable, Sequence
+
+from rarecut.errors import RarecutError, suggestion
+from rarecut.model.roles import Roles
+
+ADDED = (
+    *("score", "flag_probability", "flagged", "score_status", "model_version", "scorer_version"),
+    *("nearest_class", "neighbors", "score_date"),
+)
+PANDAS_INDEX = "__index_level_"  # what pandas calls the row numbers that it saves with a filtered table
+
+
+def as_names(names: str | Iterable[str] | None) -> list[str]:
+    """Column names, each once. A lone name stands for itself, not for its letters."""
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names or ()))
+
+
+def require_names(present: Sequence[str], names: Iterable[str | None], table: str = "The table") -> None:
+    """Raise unless each name, None aside, is one of the columns present."""
+    lowercase = [name.lower() for name in present]
+    for name in names:
+        if name is None:
+            continue
+        if name not in present:
+            raise RarecutError(f"{table} has no column {name!r}. {suggestion(name, present)}")
+        if lowercase.count(name.lower()) > 1:
+            raise RarecutError(f"{table} has several columns named {name!r}, letter case aside. Rename or drop one.")
+
+
+def feature_names(present: Sequence[str], roles: Roles, features: Sequence[str], exclude: Sequence[str]) -> list[str]:
+    """The columns named, or else all that have no other role and are not excluded. An amount is a feature too."""
+    if features and exclude:
+        raise RarecutError("Both --features and --exclude were given. Name the columns to use, or those to leave out.")
+    require_names(present, [*features, *exclude])
+    others = {roles.id, roles.label, roles.time, roles.group, roles.weight, *exclude}
+    return list(features) or [name for name in present if name not in others and not name.startswith(PANDAS_INDEX)]
+
+
+def kept_names(present: Sequence[str], roles: Roles, keep: Sequence[str], prefix: str) -> list[str]:
+    """The input columns that a scored table holds: with no id, all of them."""
+    require_names(present, [roles.id, *keep])
+    names = as_names([roles.id, *keep, *_always_kept(present, roles)] if roles.id else present)
+    if roles.score == prefix + "score" and roles.score in names:
+        names.remove(roles.score)  # an outside score comes back under its own name
+    require_names(present, names)
+    added = {(prefix + name).lower() for name in ADDED}
+    if taken := [name for name in names if name.lower() in added]:
+        raise RarecutError(
+            f"The column {taken[0]!r} would be kept, but the scored table has its own column of that name. "
+            "Set the added columns apart with --prefix, such as --prefix rarecut_."
+        )
+    return names
+
+
+def identity_columns(kept: Sequence[str], roles: Roles) -> list[str]:
+    """The columns that stand for a missing id. A row whose id is null must decide alike whatever is kept beside it."""
+    return _always_kept(kept, roles) if roles.id else list(kept)
+
+
+def _always_kept(present: Sequence[str], roles: Roles) -> list[str]:
+    return as_names(name for name in (roles.time, roles.group, roles.weight, roles.amount) if name and name in present)

@@ -1,0 +1,208 @@
+"""Training rows that one machine holds, as an Arrow table."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rarecut.arrays import Floats, Ints
+from rarecut.errors import RarecutError
+from rarecut.features import FeatureSpace, LabelledSample, input_name
+from rarecut.model.choice import Sample
+from rarecut.model.drift import Profile
+from rarecut.model.reference import ReferenceRule
+from rarecut.model.roles import LabelCounts, Roles
+from rarecut.model.working_columns import AMOUNT, DAY, GROUP, ID, KEY, KIND, TIME, WEIGHT
+from rarecut.neighbors import Calibration
+from rarecut.runtime.identity import identities, spark_hash
+from rarecut.runtime.index_building import Reference, build_index_in_memory, calibrate_index
+from rarecut.runtime.inputs import as_numbers, is_list, is_number, plain, training_inputs
+from rarecut.runtime.neighbor_search import Encode, IndexSearch
+from rarecut.runtime.times import days_of, instants, no_time
+from rarecut.runtime.training import Cut, FitWeights, LeftOutScores
+from rarecut.snn import SNNWeights
+from rarecut.snn.checking import PredictionCounts, tally
+from rarecut.snn.losses import LabelledDistances
+from rarecut.snn.training import Training
+from rarecut.store.index_files import StoredIndex
+from rarecut.thresholds import Goal, ScoreHistogram
+from rarecut.thresholds.rows import ScoredArrays
+from rarecut.thresholds.tuning import solve
+
+
+@dataclass(frozen=True)
+class MemoryRows:
+    """`table` holds the inputs of the features `names`, and the working columns, in the order of KEY."""
+
+    table: pa.Table
+    names: Sequence[str]
+    n_jobs: int = -1
+
+    @classmethod
+    def of(
+        cls,
+        rows: pa.Table,
+        kinds: Ints,
+        weights: Floats,
+        roles: Roles,
+        names: Sequence[str],
+        categorical: Collection[str],
+        timezone: str,
+    ) -> Self:
+        """From a user's columns, with each row's kind and weight. Keys and groups are hashed as on Spark."""
+        inputs = training_inputs(rows, names, categorical, timezone)
+        columns = {
+            KIND: kinds,
+            WEIGHT: weights,
+            GROUP: np.zeros(len(rows), np.int64),
+            ID: pa.nulls(len(rows), "string"),
+        }
+        if roles.id:
+            ids = _unique_ids(rows, roles.id)
+            columns[ID] = pa.array(ids, pa.string(), mask=kinds == 0)
+            columns[KEY] = np.array([spark_hash([text.encode(), bytes(4)]) for text in ids])
+        else:
+            columns[KEY] = _content_hashes(inputs)
+        if roles.group:
+            hashes = [spark_hash([text.encode()]) for text in identities(rows, roles.group, ())]
+            columns[GROUP] = np.where(rows[roles.group].is_null(), 0, hashes)
+        if roles.amount:
+            columns[AMOUNT] = _amounts(rows, roles.amount, kinds)
+        columns |= _times(rows, roles.time, timezone) if roles.time else {TIME: np.full(len(rows), np.nan)}
+        table = pa.table(dict(zip(inputs.column_names, inputs.columns, strict=True)) | columns)
+        return cls(table.sort_by([(name, "ascending") for name in (KEY, KIND, WEIGHT, GROUP, TIME)]), names)
+
+    def label_counts(self, kinds: tuple[str, ...]) -> LabelCounts:
+        def span(name: str) -> Any:
+            ends = pc.min_max(self.table[name]).as_py() if name in self.table.column_names else {"min": None}
+            return None if ends["min"] is None or ends["min"] != ends["min"] else (ends["min"], ends["max"])
+
+        counts = np.bincount(self._column(KIND), minlength=len(kinds) + 1)
+        return LabelCounts(kinds, tuple(counts.tolist()), 0, 0, span(DAY), span(TIME))
+
+    def numbers_in_a_row(self) -> int:
+        lengths = (pc.mean(pc.list_value_length(own)).as_py() if is_list(own.type) else 1 for own in self._inputs)
+        return sum(round(length or 0) for length in lengths)
+
+    def sample(self, rates: Sequence[float], seed: int) -> LabelledSample:
+        """Evenly spaced in the order of the keys, which is a random one that keeps repeated rows together."""
+        kinds, chosen = self._column(KIND), np.zeros(len(self.table), bool)
+        for kind, rate in enumerate(rates):
+            steps = np.arange((kinds == kind).sum() + 1) * rate + np.random.default_rng(seed).random()
+            chosen[kinds == kind] = np.diff(np.floor(steps)) > 0
+        working = map(self._column, (KEY, GROUP, TIME))
+        whole = LabelledSample(self._inputs, kinds, self._column(WEIGHT), 1 / np.array(rates)[kinds], *working)
+        return whole.where(chosen)
+
+    def without(self, name: str) -> Self:
+        blank = self._column(name) * (np.nan if name == TIME else 0)
+        return replace(self, table=self.table.drop_columns(name).append_column(name, pa.array(blank)))
+
+    def build_index(
+        self, reference: Reference, sample: Sample, counts: Sequence[float], folder: str, **settings: Any
+    ) -> tuple[StoredIndex, float]:
+        return build_index_in_memory(self.table, reference, sample, counts, folder, **settings)
+
+    def calibrate(
+        self, search: IndexSearch, sample: Sample, rule: ReferenceRule, fidelity: float, seed: int
+    ) -> Calibration:
+        return calibrate_index(search.stored, search.neighbors, sample, rule, fidelity, seed, members=search.members)
+
+    @contextmanager
+    def left_out_scores(self, search: IndexSearch, encode: Encode, fit_weights: FitWeights) -> Iterator[LeftOutScores]:
+        index = search.stored.read(search.stored.blocks, search.members).search
+        _, statuses, answers = search.neighbors.search_rows(index, self.table, encode, self.n_jobs)
+        kinds, weights, snn, summary, scores = self._column(KIND), self._column(WEIGHT), None, None, answers[:, 0]
+        if search.neighbors.ranks:
+            found = search.neighbors.distances(answers)
+            snn, summary = fit_weights(MemoryDistances(LabelledDistances(*found, kinds, weights).where(statuses == 0)))
+            scores = snn.scores(*found)
+        amounts, days = (self._column(name) if name in self.table.column_names else None for name in (AMOUNT, DAY))
+        scored = ScoredArrays.checked(np.where(statuses == 0, scores, np.nan), kinds > 0, weights, amounts, days)
+
+        def best_cut(goal: Goal, seed: int) -> Cut:
+            return Cut(
+                *solve(ScoreHistogram.from_rows(scored), goal, scored.closer, seed), {"unscored": scored.unscored}
+            )
+
+        yield LeftOutScores(best_cut, snn, summary)
+
+    def with_health(self, profile: Profile, space: FeatureSpace) -> Profile:
+        return profile.with_health(space.columns, len(self.table), list(space.health(self.table).values()))
+
+    def lone_categories(self, names: Sequence[str]) -> dict[str, int]:
+        counted = {name: self._inputs[self.names.index(name)].drop_null().value_counts() for name in names}
+        return {name: int((own.field("counts").to_numpy() == 1).sum()) for name, own in counted.items()}
+
+    @property
+    def _inputs(self) -> pa.Table:
+        return self.table.select([input_name(position) for position in range(len(self.names))])
+
+    def _column(self, name: str) -> np.ndarray:
+        return self.table[name].to_numpy()
+
+
+@dataclass(frozen=True)
+class MemoryDistances:
+    rows: LabelledDistances
+
+    def fit_subsets(
+        self, fit: Callable[[LabelledDistances], Training], rates: list[float], subsets: int, seed: int
+    ) -> list[Training]:
+        random, rate = np.random.default_rng(seed), np.array(rates)[self.rows.kinds]
+        weighted = LabelledDistances(self.rows.distances, self.rows.at_zero, self.rows.kinds, self.rows.weights / rate)
+        drawn = (weighted.where(random.random(len(rate)) < rate).measured() for _ in range(subsets))
+        return [fit(subset) for subset in drawn if subset.has_both_sides(common=1)]
+
+    def count_predictions(self, candidates: list[SNNWeights]) -> list[PredictionCounts]:
+        return [PredictionCounts.of(weights, *tally(weights, self.rows)) for weights in candidates]
+
+
+def _unique_ids(rows: pa.Table, id: str) -> list[str]:
+    if rows[id].null_count or pc.count_distinct(plain(rows[id])).as_py() < len(rows):
+        raise RarecutError(
+            f"The id column {id!r} has null or repeated values, but each row needs an id of its own. "
+            "Remove those rows, or name another column with --id."
+        )
+    return identities(rows, id, ())
+
+
+def _content_hashes(inputs: pa.Table) -> Ints:
+    """Equal rows share a key."""
+    columns = []
+    for values in map(plain, inputs.columns):
+        if is_list(values.type):  # as the sum of its elements
+            parents, elements = pc.list_parent_indices(values), values.flatten().fill_null(0)
+            columns.append(np.bincount(parents, elements, len(values)))
+        else:
+            columns.append(np.asarray(values.cast(pa.int64()) if pa.types.is_temporal(values.type) else values))
+    rows = np.column_stack(columns).astype(np.float64)
+    return np.array([spark_hash([row.tobytes()]) for row in rows])
+
+
+def _amounts(rows: pa.Table, name: str, kinds: Ints) -> Floats:
+    if not is_number(rows[name].type):
+        raise RarecutError(f"The column {name!r} holds {rows[name].type}, but an amount must be a number.")
+    amounts = as_numbers(plain(rows[name])).to_numpy(zero_copy_only=False)
+    if len(wrong := amounts[(kinds > 0) & ~((amounts >= 0) & (amounts < np.inf))]):
+        raise RarecutError(
+            f"The amount column {name!r} holds {wrong[0]}, but every positive row needs a finite amount of 0 or more."
+        )
+    return amounts
+
+
+def _times(rows: pa.Table, name: str, timezone: str) -> dict[str, Any]:
+    """TIME, and DAY unless the times are mere numbers."""
+    values = plain(rows[name])
+    if is_number(values.type):
+        seconds = as_numbers(values).to_numpy(zero_copy_only=False)
+        return {TIME: np.where(np.isfinite(seconds), seconds, np.nan)}
+    read = instants(name, values, timezone)
+    for text in values.filter(read.is_null()).drop_null().unique().to_pylist():
+        if text.strip():
+            raise no_time(name, text)
+    return {TIME: read.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6, DAY: days_of(read, timezone)}

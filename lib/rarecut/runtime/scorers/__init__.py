@@ -1,0 +1,16 @@
+"""The scorers, one file each, behind the interface in base.py."""
+
+from rarecut.model.version import Model
+from rarecut.runtime.cache import WORKER_CACHE, IndexCache
+from rarecut.runtime.scorers.base import STATUSES, NeighborScorer, Scorer, Scores
+from rarecut.runtime.scorers.knn import KNNScorer
+from rarecut.runtime.scorers.outside import OutsideScorer
+from rarecut.runtime.scorers.snn import SNNScorer
+
+__all__ = ["STATUSES", "NeighborScorer", "Scorer", "Scores", "scorer_of"]
+
+
+def scorer_of(model: Model, cache: IndexCache = WORKER_CACHE) -> Scorer:
+    if model.scorer is None:
+        return OutsideScorer(str(model.roles.score))
+    return (SNNScorer if model.scorer.snn else KNNScorer)(model.scorer, model.timezone, cache)

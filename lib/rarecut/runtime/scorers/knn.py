@@ -1,0 +1,19 @@
+"""The kNN score: the rare share of a row's k nearest reference rows."""
+
+import pyarrow as pa
+
+from rarecut.arrays import Floats
+from rarecut.features.inputs import Statuses
+from rarecut.model.stored_scorer import StoredScorer
+from rarecut.runtime.cache import IndexCache
+from rarecut.runtime.neighbor_search import NeighborSearch
+from rarecut.runtime.scorers.base import NeighborScorer
+
+
+class KNNScorer(NeighborScorer):
+    def __init__(self, stored: StoredScorer, timezone: str, cache: IndexCache) -> None:
+        super().__init__(stored, timezone, cache)
+        self.neighbors = NeighborSearch(self.index.classes, stored.k)
+
+    def scores_from(self, answers: Floats, statuses: Statuses) -> tuple[Floats, dict[str, pa.Array]]:
+        return answers[:, 0], {}

@@ -1,0 +1,133 @@
+"""The rows that one run scores: a whole table or one day of it, read as the model knows its columns."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from rarecut.errors import DataNotReadyError, RarecutError, RarecutWarning
+from rarecut.filesystem import files
+from rarecut.lake import Days, read_table
+from rarecut.lake.days import rows_of_days
+from rarecut.lake.names import explained
+from rarecut.model.version import Model
+from rarecut.runtime.times import no_time
+from rarecut.spark.inputs.columns import column
+from rarecut.spark.inputs.days import day_of, undated, within_days
+from rarecut.spark.inputs.repeatable import repeatable
+
+log = logging.getLogger(__name__)
+
+
+class Night(NamedTuple):
+    rows: DataFrame
+    summary: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Source:
+    """A DataFrame or a table's name, and how to read it."""
+
+    table: Any
+    where: str | None = None
+    csv_options: Mapping[str, str] | None = None
+    date_partition: str | None = None
+
+    @property
+    def is_named(self) -> bool:
+        return isinstance(self.table, str | os.PathLike)
+
+    @property
+    def name(self) -> str:
+        return os.fspath(self.table) if self.is_named else "The DataFrame"
+
+    @property
+    def spark(self) -> SparkSession:
+        return SparkSession.active() if self.is_named else self.table.sparkSession
+
+    def places(self) -> list[str]:
+        """What the output must not overlap. One file stands for its folder."""
+        if self.is_named:
+            return [self.name]
+        return [unquote(uri) for uri in {files.parent(uri): uri for uri in self.table.inputFiles()}.values()]
+
+    @contextmanager
+    def once(self, staging: files.Location | None) -> Iterator["Source"]:
+        """A source that gives the same rows each time that it is read."""
+        with repeatable(None if self.is_named else self.table, None, staging) as frame:
+            yield self if self.is_named else replace(self, table=frame)
+
+    def read(self, model: Model, day: date | None, keep: Sequence[str] = ()) -> Night:
+        """The rows of one day by the model's time column and zone, or all rows for None."""
+        if day is None:
+            return Night(self._frame(model, None, keep), {"undated": 0})
+        time, zone = model.roles.time, model.timezone
+        frame = time and self._frame(model, Days(time, day, day, zone, self.date_partition), keep)
+        if not (frame and time) or day_of(frame, time, zone) is None:
+            raise RarecutError(
+                f"--date {day} needs each row's day, but the model has no date or timestamp column. Train with --time, "
+                "or choose the rows with --where and leave --date out."
+            )
+        rows = frame.where(within_days(frame, time, zone, day, day))
+        return Night(rows, {"undated": self._count_undated(frame, rows, model, time)})
+
+    def _frame(self, model: Model, days: Days | None, keep: Sequence[str] = ()) -> DataFrame:
+        if not self.is_named:
+            frame = rows_of_days(self.table, days, self.name) if days else self.table
+            with explained(f"apply --where {self.where!r}", "Give a SQL condition."):
+                return frame.where(self.where) if self.where else frame
+        log.info("Reading %s", self.name)
+        return read_table(
+            self.spark,
+            self.name,
+            where=self.where,
+            csv_options=self.csv_options,
+            timezone=model.timezone,
+            types=model.column_types,
+            days=days,
+            names=[*filter(None, model.roles.model_dump().values()), *keep],
+        )
+
+    def _count_undated(self, frame: DataFrame, rows: DataFrame, model: Model, time: str) -> int:
+        """No day holds the rows whose time is null or unreadable, so no night would ever score them."""
+        text = F.nullif(F.trim(column(time).cast("string")), F.lit(""))
+        ((count, example),) = frame.where(undated(frame, time, model.timezone)).agg(F.count("*"), F.min(text)).collect()
+        if not count:
+            return 0
+        if rows.isEmpty():
+            whole = frame if self.date_partition else self._frame(model, None)
+            if whole.where(~undated(whole, time, model.timezone)).isEmpty():
+                null = RarecutError(f"The time column {time!r} is empty in all {count:,} rows. Mend it in the input.")
+                raise null if example is None else no_time(time, example)
+        fault = "is empty" if example is None else f"is empty or no time, such as {example[:40]!r}"
+        warnings.warn(
+            f"{count:,} row(s) belong to no day, as {time!r} {fault}. No run with --date scores them: mend their "
+            "times, or score them with --where into another output.",
+            RarecutWarning,
+            stacklevel=4,
+        )
+        return count
+
+
+def require_rows(night: Night, table: str, day: date | None, min_rows: int | None) -> None:
+    """A job that names a day, or a least size, is waiting for data. For any other, an empty table is a mistake."""
+    log.info("Looking for the rows")
+    found = night.rows.count() if (min_rows or 1) > 1 else int(not night.rows.isEmpty())
+    if found >= (min_rows or 1):
+        return
+    if day is None and min_rows is None:
+        raise RarecutError(f"{table} has no rows to score, so nothing was changed. Check --input and --where.")
+    count = f"{found:,} rows" if found else "no rows"
+    shortfall = f", fewer than --min-rows {min_rows:,}" if found else ""
+    raise DataNotReadyError(
+        f"{table} has {count}{f' for {day}' if day else ''}{shortfall}, so nothing was changed. "
+        "Run again when the data has arrived."
+    )

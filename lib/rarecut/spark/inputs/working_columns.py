@@ -1,0 +1,29 @@
+"""A labelled table as training reads it: the features, and working columns for everything else."""
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from rarecut.model.roles import Roles
+from rarecut.spark.inputs.columns import AMOUNT, DAY, GROUP, ID, KEY, KIND, TIME, WEIGHT, column
+from rarecut.spark.inputs.days import day_of, seconds_of
+from rarecut.spark.inputs.identity import identity_text
+
+
+def working_columns(rows: DataFrame, roles: Roles, inputs: list[Column], timezone: str) -> DataFrame:
+    """The inputs and the working columns. An id is stored only for rare rows, which alone explain an alert."""
+    nothing = F.lit(None)
+    identity = [identity_text(rows, roles.id, ())] if roles.id else inputs
+    group = F.lit(0).cast("long")
+    if roles.group:
+        group = F.when(column(roles.group).isNull(), 0).otherwise(F.xxhash64(identity_text(rows, roles.group, ())))
+    columns = {
+        KIND: F.col(KIND),
+        ID: F.when(F.col(KIND) > 0, identity[0] if roles.id else nothing).cast("string"),
+        KEY: F.xxhash64(*identity, F.lit(0)),
+        WEIGHT: (column(roles.weight) if roles.weight else F.lit(1)).cast("double"),
+        GROUP: group,
+        TIME: seconds_of(rows, roles.time, timezone) if roles.time else nothing.cast("double"),
+        AMOUNT: column(roles.amount) if roles.amount else None,
+        DAY: day_of(rows, roles.time, timezone) if roles.time else None,
+    }
+    return rows.select(*inputs, *(value.alias(name) for name, value in columns.items() if value is not None))

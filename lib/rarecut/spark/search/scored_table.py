@@ -1,0 +1,78 @@
+"""A frame's scored table, lazily: the workers call runtime/scoring.py, under either plan."""
+
+from collections.abc import Sequence
+from datetime import date
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from rarecut.model.version import Model
+from rarecut.runtime.columns import ADDED, identity_columns, kept_names
+from rarecut.runtime.neighbor_search import IndexSearch
+from rarecut.runtime.plans import Plan
+from rarecut.runtime.scorers import STATUSES, NeighborScorer
+from rarecut.runtime.scorers.outside import not_a_score
+from rarecut.runtime.scoring import Scoring
+from rarecut.spark.decisions import decision
+from rarecut.spark.inputs.columns import ID, column, numbered, require_columns
+from rarecut.spark.inputs.features import require_features
+from rarecut.spark.inputs.identity import identity_text
+from rarecut.spark.search.plans import map_bundles, search_frame
+
+
+def scored_table(
+    rows: DataFrame, model: Model, plan: Plan, keep: Sequence[str], explain: int, prefix: str, day: date | None
+) -> DataFrame:
+    names = kept_names(rows.columns, model.roles, keep, prefix)
+    scoring = Scoring(model, names, explain, plan.packed)
+    identity = identity_text(rows, model.roles.id, identity_columns(names, model.roles))
+    if isinstance(scorer := scoring.scorer, NeighborScorer):
+        require_features(rows, scorer.space)
+        working, columns = numbered(rows, [*names, *scorer.columns])
+        coin = [identity.alias(ID)] if scoring.coin_columns else []
+        scores = _search(rows.select(*columns, *coin), working, names, scoring, scorer, plan)
+        kept = [F.col(working[name]).alias(name, metadata=rows.schema[name].metadata) for name in names]
+        added = {name: F.col(name) for name in scoring.schema.names}
+        added["score_status"] = F.array(*map(F.lit, STATUSES))[added["score_status"].cast("int")]
+    else:
+        scores, kept, added = rows, list(map(column, names)), _outside_scores(rows, model, identity)
+    added["model_version"], added["scorer_version"] = (
+        F.lit(n).cast("int") for n in (model.version, model.scorer_version)
+    )
+    added |= {"score_date": F.lit(day)} if day else {}
+    return scores.select(*kept, *(added[name].alias(prefix + name) for name in ADDED if name in added))
+
+
+def _search(
+    frame: DataFrame, working: dict[str, str], names: list[str], scoring: Scoring, scorer: NeighborScorer, plan: Plan
+) -> DataFrame:
+    """The kept columns under their working names, and what `scoring` adds."""
+    own_names, kept = {alias: name for name, alias in working.items()}, [working[name] for name in names]
+
+    def renamed(rows: pa.Table) -> pa.Table:
+        return rows.rename_columns([own_names.get(name, name) for name in rows.column_names])
+
+    if not plan.packed:
+        return map_bundles(frame, kept, lambda rows: scoring.score(renamed(rows)), scoring.schema)
+    return search_frame(
+        IndexSearch(scorer.index, plan, scorer.neighbors, scorer.space.dimensions),
+        frame,
+        kept + [ID] * (ID in frame.columns),
+        lambda rows: scorer.queries(renamed(rows)),
+        scoring.finish,
+        scoring.schema,
+        with_vectors=bool(scoring.explain),
+    )
+
+
+def _outside_scores(rows: DataFrame, model: Model, identity: Column) -> dict[str, Column]:
+    """As OutsideScorer gives them. A comparison needs no Python worker."""
+    require_columns(rows, [name := str(model.roles.score)])
+    if not isinstance(held := rows.schema[name].dataType, T.NumericType | T.NullType):
+        raise not_a_score(name, held.simpleString())
+    score = F.nanvl(column(name).cast("double"), F.lit(None))
+    probability, flagged = decision(score, identity, model.threshold, model.seed)
+    status = F.when(score.isNull(), "missing_score").otherwise("ok")
+    return {"score": score, "flag_probability": probability, "flagged": flagged, "score_status": status}
