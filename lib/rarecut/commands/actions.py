@@ -21,8 +21,9 @@ from rarecut.runtime.class_weights import check_subsets
 from rarecut.runtime.columns import as_names
 from rarecut.runtime.plans import INDEX_MEMORY, check_plan
 from rarecut.runtime.scoring import check_explain
+from rarecut.runtime.times import time_zone
 from rarecut.spark.decisions import check_max_alerts
-from rarecut.spark.inputs.days import time_zone, today
+from rarecut.spark.inputs.days import today
 from rarecut.spark.jobs.evaluate import check_top, evaluate
 from rarecut.spark.jobs.retune import retune
 from rarecut.spark.jobs.score import score_to_table

@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import to_arrow_schema
 
 from rarecut.errors import DataNotReadyError, RarecutError
 from rarecut.filesystem import files
@@ -19,7 +18,7 @@ from rarecut.lake.days import Days
 from rarecut.lake.footers import BROKEN, DAY_NANOSECONDS, Part, Span, by_schema, parquet_footer
 from rarecut.lake.listing import Listing, partition_values
 from rarecut.lake.names import column, explained, is_hidden, literal_path
-from rarecut.lake.schemas import common_type, conform, scored_prefixes, wall_clock
+from rarecut.lake.schemas import arrow_schema, common_type, conform, scored_prefixes, wall_clock
 from rarecut.lake.wanted import Wanted
 
 FOOTERS_PER_TASK = 2_000  # the driver reads so many itself
@@ -112,7 +111,7 @@ def _read_row_groups(
     partitions = {field.name: field.dataType for field in listing.partitions}
     own = [field for field in fields if field.name.lower() not in map(str.lower, partitions)]
     schema = T.StructType([*own, *(T.StructField(name, T.StringType()) for name in partitions)])
-    arrow, table = to_arrow_schema(schema), listing.uri
+    arrow, table = arrow_schema(schema), listing.uri
 
     def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:

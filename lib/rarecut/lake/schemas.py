@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
+from inspect import signature
 
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
+from pyspark.sql.pandas.types import to_arrow_schema
 
 from rarecut.errors import RarecutError
 from rarecut.lake.names import column
@@ -22,6 +25,12 @@ def scored_prefixes(columns: Iterable[str]) -> list[str]:
     present = set(columns)
     candidates = sorted(name.removesuffix("score_status") for name in present if name.endswith("score_status"))
     return [prefix for prefix in candidates if present.issuperset(prefix + name for name in SCORED_COLUMNS)]
+
+
+def arrow_schema(schema: T.StructType) -> pa.Schema:
+    """Timestamps are in UTC, which newer Sparks must be told and older ones cannot be."""
+    zone: dict = {"timezone": "UTC"} if "timezone" in signature(to_arrow_schema).parameters else {}
+    return to_arrow_schema(schema, **zone)
 
 
 def wall_clock(micros: Column) -> Column:

@@ -6,9 +6,9 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from rarecut.runtime.times import ISO_TIME
+
 SECONDS_PER_DAY = 86_400
-# The day, hours and minutes, seconds, zone. Spark's own cast would also take "2025" or a bare "12:30".
-ISO_TIME = r"^\s*(\d{4}-\d\d?-\d\d?)(?:[T ](\d\d?:\d\d)(:\d\d(?:\.\d+)?)?\s*(Z|UTC|[+-]\d\d(?::?\d\d)?)?)?\s*$"
 HAS_DAYS = T.TimestampType | T.TimestampNTZType | T.DateType | T.StringType
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql.pandas.types import to_arrow_schema
+
+from rarecut.lake.schemas import arrow_schema
 
 
 def collect_table(frame: DataFrame) -> pa.Table:
@@ -19,4 +20,4 @@ def collect_table(frame: DataFrame) -> pa.Table:
 
     rows = frame.mapInArrow(serialise, "stream binary").collect()
     tables = [pa.ipc.open_stream(row.stream).read_all() for row in rows]
-    return pa.concat_tables(tables) if tables else to_arrow_schema(frame.schema).empty_table()
+    return pa.concat_tables(tables) if tables else arrow_schema(frame.schema).empty_table()

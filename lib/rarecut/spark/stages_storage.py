@@ -3,11 +3,11 @@
 A saved stage is the `metadata` folder that a Pipeline expects, and for a fitted one a model store in `model`.
 """
 
-import atexit
 import json
 import re
 import tempfile
 import time
+import weakref
 from dataclasses import replace
 from typing import Any
 
@@ -114,11 +114,12 @@ def _spare_index(scorer: StoredScorer | None) -> StoredScorer | None:
     if scorer is None:
         return None
     folder = tempfile.mkdtemp(prefix="rarecut-")
-    atexit.register(files.remove, folder)
+    spare = scorer.model_copy(update={"folder": folder})
+    weakref.finalize(spare, files.remove, folder)
     for name in scorer.files:
         system, path = files.locate(files.join(scorer.folder, name))
         system.get_file(path, files.join(folder, name))
-    return scorer.model_copy(update={"folder": folder})
+    return spare
 
 
 def _save_model(stage: Any, store: str) -> None:

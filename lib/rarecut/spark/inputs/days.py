@@ -1,7 +1,6 @@
 """Days and instants from a time column, in the model's time zone and never the session's."""
 
 from datetime import date, datetime
-from zoneinfo import ZoneInfo
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -10,6 +9,7 @@ from pyspark.sql import types as T
 from rarecut.errors import RarecutError
 from rarecut.lake import times
 from rarecut.lake.times import SECONDS_PER_DAY as SECONDS_PER_DAY
+from rarecut.runtime.times import no_time_column, time_zone
 from rarecut.spark.inputs.columns import column, require_columns
 
 
@@ -24,13 +24,6 @@ def parse_day(value: str | date) -> date:
 
 def today(timezone: str) -> date:
     return datetime.now(time_zone(timezone)).date()
-
-
-def time_zone(name: str) -> ZoneInfo:
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise RarecutError(f"{name!r} is not a time zone. Give an IANA name, such as UTC or Europe/Paris.") from None
 
 
 def day_of(frame: DataFrame, name: str, timezone: str) -> Column | None:
@@ -69,7 +62,5 @@ def _time_type(frame: DataFrame, name: str, timezone: str) -> T.DataType:
     require_columns(frame, [name])
     held = frame.schema[name].dataType
     if not isinstance(held, T.NumericType | times.HAS_DAYS):
-        raise RarecutError(
-            f"The time column {name!r} holds {held.simpleString()}. Give --time a timestamp, date, ISO text or number."
-        )
+        raise no_time_column(name, held.simpleString())
     return held

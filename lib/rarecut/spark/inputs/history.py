@@ -9,13 +9,13 @@ import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import to_arrow_type
 
 from rarecut.errors import RarecutError
 from rarecut.history import ARRIVAL, KIND, MICROS, Recipe, exchange
 from rarecut.history.buckets import SAMPLED_A_BUCKET, Buckets, bucket_rows
 from rarecut.history.events import event_type, joined, require_types, to_events
 from rarecut.lake import times
+from rarecut.lake.schemas import arrow_schema
 from rarecut.spark.batches import collect_table
 from rarecut.spark.inputs.columns import column, require_columns
 
@@ -83,7 +83,8 @@ class _Source(NamedTuple):
         require_columns(frame, recipe.columns, table)
         micros, names = micros_of(frame, recipe.time, recipe.timezone), _safe_names(len(frame.columns))
         raw = [name for name in recipe.columns if name != recipe.time]
-        require_types(recipe, {name: to_arrow_type(frame.schema[name].dataType) for name in raw})
+        held = arrow_schema(T.StructType([frame.schema[name] for name in raw]))
+        require_types(recipe, dict(zip(held.names, held.types, strict=True)))
         labels = [name for name in (KIND, ARRIVAL) if name in frame.columns and recipe.uses_labels]
         inputs = {name: names[frame.columns.index(name)] for name in (*raw, *labels)} | {MICROS: MICROS}
         return cls(frame.select("*", micros).toDF(*names, MICROS), micros, inputs)

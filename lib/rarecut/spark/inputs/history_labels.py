@@ -13,8 +13,8 @@ from rarecut.model.roles import LabelRules
 from rarecut.spark.inputs.columns import column, require_columns
 from rarecut.spark.inputs.history import micros_of
 from rarecut.spark.inputs.kinds import UNREADABLE, label_kind
-from rarecut.spark.inputs.label_join import ID, LISTED, _comparable_id
-from rarecut.spark.inputs.labels import _label_table
+from rarecut.spark.inputs.label_join import ID, LISTED, comparable_id
+from rarecut.spark.inputs.labels import read_label_table
 
 UNREADABLE_ARRIVAL = 2**62  # later than any row, so such a label is never used
 DATE_ALONE = r"^\s*\d{4}-\d\d?-\d\d?\s*$"
@@ -35,7 +35,7 @@ def with_known_labels(
     """
     if not recipe.uses_labels:
         return frame
-    listed = _label_table(frame, rules, label_table)
+    listed = read_label_table(frame, [id, label, recipe.label_time], rules, label_table)
     if listed is not None:
         return _joined(frame, listed, recipe, rules, label, id)
     if label is None or label not in frame.columns:
@@ -51,7 +51,7 @@ def _joined(
         raise RarecutError("--label-table is joined on the id, and there is none. Name the id column with --id.")
     require_columns(frame, [id])
     require_columns(listed, [id], "The label table")
-    key = _comparable_id(frame, listed, id)
+    key = comparable_id(frame, listed, id)
     # A chargeback list may be bare ids. A column of nearly the label's name is a mistyped one, though.
     has_label = label and difflib.get_close_matches(label.lower(), [name.lower() for name in listed.columns], 1, 0.8)
     if rules.positives_only and not has_label and not rules.positive:

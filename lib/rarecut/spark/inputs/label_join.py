@@ -30,7 +30,7 @@ def join_labels(frame: DataFrame, labels: DataFrame, roles: Roles, rules: LabelR
     if roles.id is None:
         raise RarecutError("--label-table is joined on the id, and there is none. Name the id column with --id.")
     require_columns(labels, [roles.id], "The label table")
-    key = _comparable_id(frame, labels, roles.id)
+    key = comparable_id(frame, labels, roles.id)
 
     # A chargeback list may be bare ids. A column of nearly the label's name is a mistyped one, though.
     has_label = difflib.get_close_matches(roles.label.lower(), [name.lower() for name in labels.columns], cutoff=0.8)
@@ -60,7 +60,7 @@ def join_labels(frame: DataFrame, labels: DataFrame, roles: Roles, rules: LabelR
     return joined.drop(ID)
 
 
-def _comparable_id(frame: DataFrame, labels: DataFrame, id: str) -> Column:
+def comparable_id(frame: DataFrame, labels: DataFrame, id: str) -> Column:
     """Spark would compare text with a number as doubles, or raise; either loses 64-bit ids."""
     types = [table.schema[id].dataType for table in (frame, labels)]
     whole = [isinstance(held, T.IntegralType) or (isinstance(held, T.DecimalType) and not held.scale) for held in types]

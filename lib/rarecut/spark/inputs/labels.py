@@ -75,7 +75,7 @@ def with_labels(
     """
     logging.getLogger(__name__).info("Reading the labels")
     require_columns(frame, [roles.id, roles.time, roles.group, roles.weight, roles.amount])
-    label_table = _label_table(frame, roles, rules, label_table)
+    label_table = read_label_table(frame, [roles.id, roles.label], rules, label_table)
     day = day_of(frame, roles.time, timezone) if roles.time else None
     seconds = seconds_of(frame, roles.time, timezone) if roles.time else F.lit(None).cast("double")
     matured = _matured(day, rules.label_delay, as_of, timezone)
@@ -124,7 +124,10 @@ def with_labels(
     )
 
 
-def _label_table(frame: DataFrame, roles: Roles, rules: LabelRules, given: DataFrame | None) -> DataFrame | None:
+def read_label_table(
+    frame: DataFrame, names: Iterable[str | None], rules: LabelRules, given: DataFrame | None
+) -> DataFrame | None:
+    """The label table, if the rules have one. `names` are the columns that will be asked of it."""
     if rules.positives_only and given is None and rules.label_table is None:
         raise RarecutError("--positives-only describes a label table, and there is none. Name it with --label-table.")
     if rules.positives_only and rules.label_delay is None:
@@ -133,7 +136,7 @@ def _label_table(frame: DataFrame, roles: Roles, rules: LabelRules, given: DataF
             "has yet to come. Say how many days that takes with --label-delay."
         )
     if given is None and rules.label_table is not None:
-        names = filter(None, (roles.id, roles.label))
+        names = filter(None, names)
         return read_table(frame.sparkSession, rules.label_table, csv_options=rules.csv_options, names=names)
     return given
 

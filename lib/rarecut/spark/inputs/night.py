@@ -20,7 +20,7 @@ from rarecut.lake.days import rows_of_days
 from rarecut.lake.names import explained
 from rarecut.model.version import Model
 from rarecut.runtime.times import no_time
-from rarecut.spark.inputs.columns import column
+from rarecut.spark.inputs.columns import column, require_columns
 from rarecut.spark.inputs.days import day_of, undated, within_days
 from rarecut.spark.inputs.repeatable import repeatable
 
@@ -81,7 +81,8 @@ class Source:
 
     def _frame(self, model: Model, days: Days | None, keep: Sequence[str] = ()) -> DataFrame:
         if not self.is_named:
-            frame = rows_of_days(self.table, days, self.name) if days else self.table
+            require_columns(self.table, [days and days.partition])
+            frame = rows_of_days(self.table, days) if days else self.table
             with explained(f"apply --where {self.where!r}", "Give a SQL condition."):
                 return frame.where(self.where) if self.where else frame
         log.info("Reading %s", self.name)

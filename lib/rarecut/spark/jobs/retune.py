@@ -216,7 +216,7 @@ def _usable(
     time, partition = str(model.roles.time), prefix + "score_date" if prefix + "score_date" in scored.columns else None
 
     def since(first: date) -> DataFrame:
-        rows = rows_of_days(scored, Days(time, first, None, model.timezone, partition), "The scored table")
+        rows = rows_of_days(scored, Days(time, first, None, model.timezone, partition))
         return rows.where(within_days(rows, time, model.timezone, first, None))
 
     # The window ends at the latest matured day that was scored. Look back for that in growing steps, so that an

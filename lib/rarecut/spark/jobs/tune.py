@@ -14,8 +14,9 @@ from rarecut.model.chance import chance_evidence
 from rarecut.model.drift import training_profile
 from rarecut.model.roles import LabelRules, Roles
 from rarecut.model.version import Model
+from rarecut.runtime.times import time_zone
 from rarecut.spark.inputs.columns import KIND, require_columns, require_dataframe
-from rarecut.spark.inputs.days import day_of, time_zone
+from rarecut.spark.inputs.days import day_of
 from rarecut.spark.inputs.kinds import label_kind
 from rarecut.spark.inputs.labels import Labelled, label_settings, with_labels
 from rarecut.spark.inputs.repeatable import repeatable

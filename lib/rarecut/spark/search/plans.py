@@ -9,9 +9,10 @@ from pyspark import TaskContext
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from rarecut.batching import bundles, with_added
+from rarecut.lake.schemas import arrow_schema
 from rarecut.runtime import shards
 from rarecut.runtime.cache import WORKER_CACHE
 from rarecut.runtime.neighbor_search import Encode, Found, IndexSearch
@@ -47,7 +48,7 @@ def search_frame(
         return map_bundles(frame, kept, search_whole, added)
 
     kept_schema = frame.select(*kept).schema
-    steps = ShardSteps(search, to_arrow_schema(kept_schema), with_vectors)
+    steps = ShardSteps(search, arrow_schema(kept_schema), with_vectors)
 
     def answer(batches: Batches) -> Iterator[pa.RecordBatch]:
         for rows, found in steps.answer_rows(batches):
