@@ -70,7 +70,7 @@ def transactions(days: int = 60, per_day: int = 500, cards: int = 2000, seed: in
     return table.sort_by("time").add_column(0, "id", pa.array(np.arange(1, rows + 1)))
 
 
-class Spell(NamedTuple):
+class Episode(NamedTuple):
     """A kind of run of payments by one card. Spend is a multiple of the card's usual; minutes are the mean gap."""
 
     share: float
@@ -82,13 +82,13 @@ class Spell(NamedTuple):
     online: float
 
 
-SPELLS = {
-    "everyday": Spell(0.0, False, 1, 1, 1.0, 0.08, 0.25),  # has whatever share the others leave
-    "errands": Spell(0.06, False, 3, 40, 0.9, 0.15, 0.05),
-    "holiday": Spell(0.02, False, 6, 420, 1.3, 0.9, 0.1),
-    "big purchase": Spell(0.006, False, 1, 1, 3.5, 0.5, 0.5),
-    "stolen card": Spell(0.008, True, 7, 15, 1.8, 1.0, 0.5),
-    "account takeover": Spell(0.002, True, 2, 120, 7.0, 0.9, 0.9),
+EPISODES = {
+    "everyday": Episode(0.0, False, 1, 1, 1.0, 0.08, 0.25),  # has whatever share the others leave
+    "errands": Episode(0.06, False, 3, 40, 0.9, 0.15, 0.05),
+    "holiday": Episode(0.02, False, 6, 420, 1.3, 0.9, 0.1),
+    "big purchase": Episode(0.006, False, 1, 1, 3.5, 0.5, 0.5),
+    "stolen card": Episode(0.008, True, 7, 15, 1.8, 1.0, 0.5),
+    "account takeover": Episode(0.002, True, 2, 120, 7.0, 0.9, 0.9),
 }
 FAVOURITES = 6  # merchants a card
 COMPROMISED_SHARE, COMPROMISED_DAYS, COMPROMISED_FRAUD = 0.004, 28, 0.9
@@ -126,16 +126,16 @@ def payments(
     if min(days, per_day, cards, merchants) < 1:
         raise RarecutError(f"{days=}, {per_day=}, {cards=} and {merchants=} must each be 1 or more.")
     random, rows = np.random.default_rng(seed), days * per_day
-    shares, *traits = map(np.array, zip(*SPELLS.values(), strict=True))
+    shares, *traits = map(np.array, zip(*EPISODES.values(), strict=True))
     shares[0], lengths = 1 - shares.sum(), traits[1]
-    kinds = random.choice(len(SPELLS), rows, p=shares / lengths / (shares / lengths).sum())
-    spell = np.repeat(np.arange(rows), 1 + random.poisson(lengths[kinds] - 1))[:rows]
-    fraud, _, minutes, spend, unfamiliar, online = (trait[kinds[spell]] for trait in traits)
+    kinds = random.choice(len(EPISODES), rows, p=shares / lengths / (shares / lengths).sum())
+    episode = np.repeat(np.arange(rows), 1 + random.poisson(lengths[kinds] - 1))[:rows]
+    fraud, _, minutes, spend, unfamiliar, online = (trait[kinds[episode]] for trait in traits)
 
     def drawn(weights: np.ndarray, size: int | tuple[int, int]) -> np.ndarray:
         return random.choice(len(weights), size, p=weights / weights.sum())
 
-    card = drawn(random.lognormal(0, 0.6, cards), rows)[spell]
+    card = drawn(random.lognormal(0, 0.6, cards), rows)[episode]
     popularity = random.lognormal(0, 0.8, merchants)
     favourite = drawn(popularity, (cards, FAVOURITES))[card, random.integers(FAVOURITES, size=rows)]
     merchant = np.where(random.random(rows) < unfamiliar, drawn(popularity, rows), favourite)
@@ -143,7 +143,7 @@ def payments(
 
     hour = random.normal(np.where(fraud, 19, 14), np.where(fraud, 7, 4))
     begins = random.integers(days, size=rows) * 86_400 + hour % 24 * 3600
-    first, elapsed = np.searchsorted(spell, spell), random.exponential(minutes * 60).cumsum()
+    first, elapsed = np.searchsorted(episode, episode), random.exponential(minutes * 60).cumsum()
     seconds = (begins[first] + elapsed - elapsed[first]).astype(np.int64) % (days * 86_400)
     breaches = random.uniform(0, COMPROMISED_DAYS / COMPROMISED_SHARE, merchants)
     since_breach = (seconds / 86_400 - breaches[merchant]) % (COMPROMISED_DAYS / COMPROMISED_SHARE)

@@ -14,8 +14,8 @@ from history_rows import DAY, START, awkward_rows, bits, recipe_with
 from rarecut import RarecutError, RarecutWarning, history
 from rarecut.history import ARRIVAL, KIND, MICROS, buckets, history_features
 from rarecut.spark.batches import collect_table
-from rarecut.spark.inputs.history import with_history
-from rarecut.spark.inputs.history_days import day_counts
+from rarecut.spark.history.counts import day_counts
+from rarecut.spark.history.features import with_history
 
 RECIPE = recipe_with(label_delay=1, label_time="seen")
 TABLE = awkward_rows(0)
@@ -41,10 +41,10 @@ def test_spark_gives_the_bits_of_one_machine_with_a_hot_key_in_stretches(table, 
     assert_same_bits(with_history(table.repartition(3), RECIPE), np.arange(len(TABLE)))
 
 
-def test_a_day_has_the_same_bits_as_a_condition_and_beside_a_past_with_other_types(table):
+def test_a_day_has_the_same_bits_beside_its_table_and_with_other_types(table):
     day = (F.unix_micros("ts") >= START + 11 * DAY) & (F.unix_micros("ts") < START + 12 * DAY)
     ids = np.flatnonzero(TABLE[MICROS].fill_null(0).to_numpy() // DAY == START // DAY + 11)
-    assert_same_bits(with_history(table, RECIPE, wanted=day), ids)
+    assert_same_bits(with_history(table.where(day), RECIPE, table), ids)
     night = table.where(day).drop(KIND, ARRIVAL).withColumn("card", F.col("card").cast("string"))
     assert_same_bits(with_history(night, RECIPE, table), ids)
 
@@ -67,8 +67,8 @@ def test_columns_of_any_type_and_name_come_back_as_they_were(spark):
     rows = spark.createDataFrame([tuple(values.values())] * 2, list(values))
     rows = rows.select("*", F.lit(None).alias("void"), F.struct("day", "money").alias("both"), F.col("day"))
     recipe = history.Recipe.of("the.card`", time="when", amount="money")
-    for wanted in (None, F.col("money") > 1):
-        found = with_history(rows, recipe, wanted=wanted)
+    for past in (None, rows):
+        found = with_history(rows, recipe, past)
         assert found.dtypes[: len(rows.columns)] == rows.dtypes
         assert [tuple(row[: len(rows.columns)]) for row in found.collect()] == [tuple(row) for row in rows.collect()]
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -13,6 +14,7 @@ from rarecut.commands import flags
 from rarecut.commands.session import spark_session
 from rarecut.errors import RarecutError, RarecutWarning
 from rarecut.filesystem import files
+from rarecut.history import Recipe
 from rarecut.lake import read_table
 from rarecut.lake.names import is_path
 from rarecut.model.roles import Roles
@@ -34,7 +36,7 @@ from rarecut.store import Store
 from rarecut.thresholds import Goal
 
 Summary = dict[str, Any]
-COLUMN_SETTINGS = (*Roles.model_fields, "features", "exclude", "categorical")
+COLUMN_SETTINGS = (*Roles.model_fields, "features", "exclude", "categorical", "history_of", "label_time")
 log = logging.getLogger(__name__)
 
 
@@ -46,6 +48,8 @@ def run_train(settings: flags.Train) -> Summary:
     if isinstance(settings.k, int):
         check_k(settings.k)
     check_report(settings.report)
+    if settings.history:
+        Recipe.of(settings.history, time=settings.time, windows=settings.windows, label_time=settings.label_time)
     with reading(settings, settings.timezone) as (frame, options):
         for name in ("model", "promote", "report"):
             options.pop(name, None)
@@ -128,8 +132,14 @@ def reading(
         log.info("Reading %s", settings.input)
         given = (roles.model_dump() if roles else {}) | options
         names = [name for key in COLUMN_SETTINGS for name in as_names(given.get(key))]
-        csv, zone = settings.csv_options, timezone or "UTC"
-        frame = read_table(spark, settings.input, where=settings.where, csv_options=csv, timezone=zone, names=names)
+        names += [name for key in options.get("history", ()) for name in key.split("+")]
+        csv = settings.csv_options
+        read = partial(read_table, spark, csv_options=csv, timezone=timezone or "UTC", names=names)
+        if "past" in options:
+            options["past"] = read(options["past"])
+        elif "history" in options:  # the rows that --where leaves out are the past of the others
+            options["where"] = settings.where
+        frame = read(settings.input, where=None if "where" in options else settings.where)
         if csv and ".csv" in (settings.label_table or "").lower():
             options["csv_options"] = csv
         yield frame, options

@@ -10,13 +10,13 @@ import pyarrow.parquet as pq
 from rarecut.commands import flags
 from rarecut.commands.actions import run_evaluate, run_score, run_train
 from rarecut.commands.session import spark_session
-from rarecut.datasets import transactions
+from rarecut.datasets import payments
 from rarecut.errors import RarecutError
 from rarecut.filesystem import files
 
 NAMES = ("transactions.parquet", "model", "scored", "report.html")
 MARK = {b"made_by": b"rarecut demo"}
-FIRST_SCORED = "2025-02-10 00:00:00Z"
+FIRST_SCORED = "2025-04-11 00:00:00Z"
 ALERTS_PER_DAY = 6
 
 
@@ -26,17 +26,18 @@ def run_demo(settings: flags.Demo) -> dict[str, Any]:
         data, model, scored, report = (files.join(folder, name) for name in NAMES)
         refuse_other_files(folder)
         finish.enter_context(spark_session(verbose=bool(settings.verbose)))
-        payments, sink = transactions(), pa.BufferOutputStream()
-        pq.write_table(payments.replace_schema_metadata(MARK), sink)
+        table, sink = payments(days=120), pa.BufferOutputStream()
+        pq.write_table(table.replace_schema_metadata(MARK), sink)
         files.write_bytes(data, sink.getvalue().to_pybytes())
 
         shared = {"input": data, "model": model, "id": "id", "time": "time", "group": "card", "label": "fraud"}
         train = {"where": f"time < '{FIRST_SCORED}'", "constraint": f"alerts_per_day <= {ALERTS_PER_DAY}"}
-        score = {"where": f"time >= '{FIRST_SCORED}'", "output": scored, "keep": "amount,fraud", "explain": 3}
+        train |= {"history": "card,merchant", "amount": "amount", "label_delay": "7"}
+        score = {"where": f"time >= '{FIRST_SCORED}'", "output": scored, "keep": "merchant,fraud", "explain": 3}
         evaluate = {"input": scored, "top": ALERTS_PER_DAY, "report": settings.out and report}
         return {
             "out": settings.out,
-            "rows": payments.num_rows,
+            "rows": table.num_rows,
             "train": run_train(flags.Train.model_validate(shared | train | {"promote": True})),
             "score": run_score(flags.Score.model_validate(shared | score)),
             "evaluate": run_evaluate(flags.Evaluate.model_validate(shared | evaluate)),

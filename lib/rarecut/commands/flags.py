@@ -81,27 +81,28 @@ class Tuning(Group):
     promote: bool | None = switch("make the new version current; a store's first always is")
 
 
-class Demo(Common):
-    """Generate card transactions, then train, score and evaluate on them.
+class Features(Group):
+    """features"""
 
-    rarecut demo --out demo
-    """
-
-    out: str | None = flag("DIR", "keep the data, the model, the scored table and a report here")
-
-
-class Train(Common, Planning, Aim, Labels, Tuning, Reading):
-    """Index a labelled table, tune the cut, and store both as a model version.
-
-    rarecut train --input history.parquet --model models/cards --id id --label fraud \\
-        --time time --constraint "alerts_per_day <= 200"
-    """
-
-    model: str = flag("DIR", "the model store", ...)
     features: Names | None = flag("A,B", "the columns to compare rows by (all that have no other role)")
     exclude: Names | None = flag("A,B", "columns to leave out of the features")
     categorical: Names | None = flag("A,B", "columns of whole numbers that are codes, not quantities")
     group: str | None = flag("COL", "such as the card: in tuning, its rows are not each other's neighbours")
+
+
+class History(Group):
+    """history: features from each key's earlier rows"""
+
+    history: Names | None = flag("A,B", "the keys, such as card,merchant; card+merchant is a pair; needs --time")
+    windows: Names | None = flag("W,W", "how far back to look (1h,1d,7d,30d)")
+    history_of: Names | None = flag("A,B", "more numbers to compare with their past, beside --amount")
+    label_time: str | None = flag("COL", "when each label arrived; or use --label-delay")
+    past: str | None = flag("T", "take history from this table (the whole input, before --where)")
+
+
+class Scoring(Group):
+    """the scorer"""
+
     scorer: Literal["auto", "knn", "snn"] | None = flag("SCORER", "auto, knn or snn (auto)")
     k: Annotated[int | str, number_or("auto")] | None = flag("auto|N", "the number of neighbours (auto)")
     scaling: Literal["auto", "standard", "learned", "none"] | None = flag(
@@ -113,6 +114,25 @@ class Train(Common, Planning, Aim, Labels, Tuning, Reading):
     max_reference: int | None = flag("N", "index about N rows: every positive, and a sample of the rest", ge=1)
     snn_loss: str | None = flag("M", "the measure that SNN weights are trained for, or roc_auc (the goal's)")
     subsets: int | None = flag("N", "how many samples SNN weights are trained on and averaged over (4)", ge=1)
+
+
+class Demo(Common):
+    """Generate raw card payments, then train, score and evaluate on them.
+
+    rarecut demo --out demo
+    """
+
+    out: str | None = flag("DIR", "keep the data, the model, the scored table and a report here")
+
+
+class Train(Common, Planning, Scoring, Aim, Labels, History, Features, Tuning, Reading):
+    """Index a labelled table, tune the cut, and store both as a model version.
+
+    rarecut train --input payments.parquet --model models/cards --id id --label fraud --time time \\
+        --amount amount --label-delay 7 --history card,merchant --constraint "alerts_per_day <= 200"
+    """
+
+    model: str = flag("DIR", "the model store", ...)
     report: str | None = flag("FILE.html", "write a report on the chosen cut")
 
 
@@ -128,6 +148,7 @@ class Score(Common, Planning, Reading):
     keep: Names | None = flag("A,B", "input columns to copy to the output")
     date: DayOrYesterday | None = flag("DAY", "score and replace this day alone: YYYY-MM-DD, or yesterday")
     date_partition: str | None = flag("COL", "the input is partitioned by day on this column: open no other day")
+    past: str | None = flag("T", "take history from this table (the whole input, before --where and --date)")
     explain: int | None = flag("N", "give each flagged row its N nearest known positives", ge=0)
     max_alerts: int | None = flag("N", "a hard cap: only the N highest scores stay flagged", ge=0)
     output_format: Literal["parquet", "delta", "iceberg"] | None = flag(

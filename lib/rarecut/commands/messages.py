@@ -1,5 +1,6 @@
 """A summary as a few lines for people."""
 
+import textwrap
 from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
@@ -10,6 +11,8 @@ Summary = dict[str, Any]
 Lines = Iterator[str]
 
 SCORERS = {"knn": "kNN", "snn": "SNN"}
+FEATURES_SHOWN, WEIGHTIEST_SHOWN = 40, 5
+PAST_FAULTS = {"days_before_past": "short", "missing_days": "missing", "days_without_positives": "without positives"}
 FATES = {
     "first": "It is current.",
     "requested": "It is now current.",
@@ -62,8 +65,30 @@ def ending(summary: Summary) -> Lines:
         yield f"The report is {summary['report']}"
 
 
+def listed(name: str, items: list[str]) -> Lines:
+    lines = textwrap.wrap(", ".join(items), 100, break_long_words=False, break_on_hyphens=False)
+    return (entry("" if place else name, line) for place, line in enumerate(lines))
+
+
+def feature_lines(summary: Summary) -> Lines:
+    if history := summary.get("history"):
+        labels = "with the labels known at the time" if history["labels"] else "with no labels"
+        yield entry("history", f"of {', '.join(history['keys'])}, over {', '.join(history['windows'])}, {labels}")
+        if history["days_left_out"]:
+            days, rows = count(history["days_left_out"], "day"), count(history["rows_left_out"], "row")
+            yield entry("warm-up", f"left out {days} ({rows}) before {history['train_from']}, whose past is too short")
+    names = summary["features"]
+    more = [f"and {len(names) - FEATURES_SHOWN:,} more"] if len(names) > FEATURES_SHOWN else []
+    yield from listed("features", names[:FEATURES_SHOWN] + more)
+    weightiest = [(name, share) for name, share in summary.get("feature_weights", {}).items() if share >= 0.01]
+    yield from listed("weight", [f"{name} {share:.0%}" for name, share in weightiest[:WEIGHTIEST_SHOWN]])
+
+
 def train_lines(summary: Summary) -> Lines:
+    if "no_better_than_chance" in summary:
+        yield summary["no_better_than_chance"]
     yield f"Trained on {labelled(summary['labels'])}, with {count(len(summary['features']), 'feature')}."
+    yield from feature_lines(summary)
     if imbalance := summary.get("imbalance"):
         figures = f"r = {number(imbalance['r'], 2)}, in about {number(imbalance['dimension'], 2)} dimensions"
         yield entry("class", f"{imbalance['case']} ({figures})")
@@ -99,6 +124,11 @@ def score_lines(summary: Summary) -> Lines:
         shifts |= {f"column {name!r}": worst["shift"]} if worst["shift"] >= 0.01 else {}
         verdict = ("steady", "some shift", "shifted")[sum(max(shifts.values()) > line for line in (0.1, 0.25))]
         yield entry("drift", f"{verdict} ({', '.join(f'{what} {shift:.2f}' for what, shift in shifts.items())})")
+    if summary["undated"]:
+        yield entry("undated", f"{count(summary['undated'], 'row')} with no time")
+    if history := summary.get("history"):
+        gaps = [f"{count(len(history[key]), 'day')} {fault}" for key, fault in PAST_FAULTS.items() if history[key]]
+        yield entry("past", f"from {history['needed_from']}: {', '.join(gaps) or 'whole'}")
     if summary["plan"] == "sharded":
         yield entry("search", plan(summary))
     yield f"Published to {summary['output']}"
@@ -176,7 +206,7 @@ def minute(time: str) -> str:
 
 
 def demo_lines(summary: Summary) -> Lines:
-    yield f"Made {summary['rows']:,} card payments over 60 days: 40 to learn from, and 20 to try it on.\n"
+    yield f"Made {summary['rows']:,} raw card payments over 120 days: 100 to learn from, and 20 to try it on.\n"
     yield from train_lines(summary["train"] | {"version": None})
     yield ""
     yield from [*score_lines(summary["score"])][: None if summary["out"] else -1]

@@ -79,7 +79,11 @@ def file_layers(uri: str, name: str) -> list[dict[str, Any]]:
     sections = {key: value for key, value in document.items() if key in COMMANDS and isinstance(value, dict)}
     top = {key: value for key, value in document.items() if key not in sections}
     checked = {key: by_key(section, [key], f"[{key}] in {uri}") for key, section in sections.items()}
-    return [by_key(top, list(COMMANDS), uri), checked.get(name, {})]
+    shared = by_key(top, list(COMMANDS), uri)
+    # `history` is both a switch of models and the keys of train.
+    if isinstance(shared.get("history"), bool) != (name == "models"):
+        shared.pop("history", None)
+    return [shared, checked.get(name, {})]
 
 
 def by_key(table: dict[str, Any], commands: list[str], place: str) -> dict[str, Any]:

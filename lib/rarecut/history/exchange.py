@@ -22,7 +22,6 @@ from rarecut.history.overlap import without_overlap
 from rarecut.history.recipe import Key, Recipe
 from rarecut.history.timeline import group_order
 
-WANTED = "_rarecut_wanted"
 PIECES = "bucket long, has_columns boolean, parcel long, piece long, bytes binary"
 SORT_ORDER = ("bucket", "has_columns", "parcel", "piece")
 # Spark hands a worker 10,000 rows at a time whatever their size, so a parcel is cut into pieces.
@@ -62,11 +61,7 @@ def send_rows(
         events = to_events(buckets.recipe, named, from_past=carried is None)
         if carried is None:
             return Rows(events, None)
-        columns = pa.Table.from_batches([batch]).select(carried)
-        if WANTED in batch.schema.names:
-            events["wanted"] = batch[WANTED].to_numpy(zero_copy_only=False)
-            columns = columns.filter(batch[WANTED])
-        return Rows(events, columns)
+        return Rows(events, pa.Table.from_batches([batch]).select(carried))
 
     return _send((read(batch) for batch in batches if batch.num_rows), buckets)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from datetime import UTC, date, datetime, timedelta
 from itertools import combinations
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -147,6 +148,14 @@ class Recipe(Record):
     def lookback_days(self) -> int:
         """The whole days that cover the lookback."""
         return -(-self.lookback // DAY)
+
+    def first_day_seen(self, day: date) -> date:
+        """The earliest day that a row of `day` can see. A change of the clocks may add one to `lookback_days`."""
+        if day.toordinal() <= self.lookback_days + 2:
+            return date.min
+        zone = ZoneInfo(self.timezone)
+        midnight = datetime.combine(day, datetime.min.time(), zone).astimezone(UTC)
+        return (midnight - timedelta(seconds=self.lookback)).astimezone(zone).date()
 
     @property
     def mean_windows(self) -> tuple[str, ...]:

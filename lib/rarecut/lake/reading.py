@@ -76,6 +76,10 @@ def read_table(
         frame = frame.toDF(*spelt)
     if days:
         frame = rows_of_days(frame, days)
+    return rows_where(frame, where)
+
+
+def rows_where(frame: DataFrame, where: str | None) -> DataFrame:
     if where:
         with explained(f"apply --where {where!r}", "Give a SQL condition, with `backticks` round unusual names."):
             frame = frame.where(where)

@@ -5,6 +5,7 @@ from typing import Any
 
 from rarecut.model.drift import Profile
 from rarecut.model.roles import LabelRules, Roles
+from rarecut.model.stored_history import StoredHistory
 from rarecut.model.stored_scorer import StoredScorer
 from rarecut.record import Record
 from rarecut.thresholds import Goal, Threshold
@@ -29,6 +30,7 @@ class Model(Record):
     trained_days: tuple[date, date] | None = None
     tuned_through: date | None = None
     profile: Profile | None = None
+    history: StoredHistory | None = None
     evidence: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
 
     @property
@@ -38,4 +40,14 @@ class Model(Record):
             return {str(self.roles.score): "number"}
         health = self.profile.columns if self.profile else {}
         empty = {name for name in self.scorer.space.unused_columns if name in health and health[name].null_rate == 1}
-        return {each.name: "ignored" if each.name in empty else each.type for each in self.scorer.space.inputs}
+        types = {each.name: "ignored" if each.name in empty else each.type for each in self.scorer.space.inputs}
+        if self.history is None:
+            return types
+        recipe = self.history.recipe
+        raw = dict.fromkeys(recipe.key_columns, "text") | types | dict.fromkeys(recipe.values, "number")
+        return {name: kind for name, kind in raw.items() if name not in recipe.names}
+
+    @property
+    def history_names(self) -> tuple[str, ...]:
+        """The columns that the model makes itself, from each row's past."""
+        return self.history.recipe.names if self.history else ()

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from rarecut.errors import RarecutError, suggestion
+from rarecut.history.recipe import Recipe
 from rarecut.model.roles import Roles
+from rarecut.model.version import Model
 
 ADDED = (
     *("score", "flag_probability", "flagged", "score_status", "model_version", "scorer_version"),
@@ -29,19 +31,29 @@ def require_names(present: Sequence[str], names: Iterable[str | None], table: st
             raise RarecutError(f"{table} has several columns named {name!r}, letter case aside. Rename or drop one.")
 
 
-def feature_names(present: Sequence[str], roles: Roles, features: Sequence[str], exclude: Sequence[str]) -> list[str]:
-    """The columns named, or else all that have no other role and are not excluded. An amount is a feature too."""
+def feature_names(
+    present: Sequence[str], roles: Roles, features: Sequence[str], exclude: Sequence[str], recipe: Recipe | None = None
+) -> list[str]:
+    """The columns named, or else all that have no other role and are not excluded. An amount is a feature too.
+
+    So are all of a recipe's features, unless some of them are named.
+    """
     if features and exclude:
         raise RarecutError("Both --features and --exclude were given. Name the columns to use, or those to leave out.")
-    require_names(present, [*features, *exclude])
-    others = {roles.id, roles.label, roles.time, roles.group, roles.weight, *exclude}
-    return list(features) or [name for name in present if name not in others and not name.startswith(PANDAS_INDEX)]
+    made, read = (recipe.names, (*recipe.key_columns, recipe.label_time)) if recipe else ((), ())
+    require_names([*present, *made], [*features, *exclude])
+    if features:
+        return [*features, *(() if set(features) & set(made) else made)]
+    others = {roles.id, roles.label, roles.time, roles.group, roles.weight, *read, *exclude}
+    return [name for name in (*present, *made) if name not in others and not name.startswith(PANDAS_INDEX)]
 
 
-def kept_names(present: Sequence[str], roles: Roles, keep: Sequence[str], prefix: str) -> list[str]:
-    """The input columns that a scored table holds: with no id, all of them."""
+def kept_names(present: Sequence[str], model: Model, keep: Sequence[str], prefix: str) -> list[str]:
+    """The input columns that a scored table holds: with no id, all of them. History features only on request."""
+    roles, made = model.roles, model.history_names
     require_names(present, [roles.id, *keep])
-    names = as_names([roles.id, *keep, *_always_kept(present, roles)] if roles.id else present)
+    own = [name for name in present if name not in made]
+    names = as_names([roles.id, *keep, *_always_kept(present, roles)] if roles.id else [*own, *keep])
     if roles.score == prefix + "score" and roles.score in names:
         names.remove(roles.score)  # an outside score comes back under its own name
     require_names(present, names)
@@ -54,9 +66,12 @@ def kept_names(present: Sequence[str], roles: Roles, keep: Sequence[str], prefix
     return names
 
 
-def identity_columns(kept: Sequence[str], roles: Roles) -> list[str]:
+def identity_columns(kept: Sequence[str], model: Model) -> list[str]:
     """The columns that stand for a missing id. A row whose id is null must decide alike whatever is kept beside it."""
-    return _always_kept(kept, roles) if roles.id else list(kept)
+    if model.roles.id:
+        return _always_kept(kept, model.roles)
+    made = model.history_names
+    return [name for name in kept if name not in made]
 
 
 def _always_kept(present: Sequence[str], roles: Roles) -> list[str]:

@@ -22,7 +22,7 @@ from rarecut.runtime.identity import identities, spark_hash
 from rarecut.runtime.index_building import Reference, build_index_in_memory, calibrate_index
 from rarecut.runtime.inputs import as_numbers, is_list, is_number, plain, training_inputs
 from rarecut.runtime.neighbor_search import Encode, IndexSearch
-from rarecut.runtime.times import days_of, instants, no_time
+from rarecut.runtime.times import days_of, readable_instants
 from rarecut.runtime.training import Cut, FitWeights, LeftOutScores
 from rarecut.snn import SNNWeights
 from rarecut.snn.checking import PredictionCounts, tally
@@ -201,8 +201,5 @@ def _times(rows: pa.Table, name: str, timezone: str) -> dict[str, Any]:
     if is_number(values.type):
         seconds = as_numbers(values).to_numpy(zero_copy_only=False)
         return {TIME: np.where(np.isfinite(seconds), seconds, np.nan)}
-    read = instants(name, values, timezone)
-    for text in values.filter(read.is_null()).drop_null().unique().to_pylist():
-        if text.strip():
-            raise no_time(name, text)
+    read = readable_instants(name, values, timezone)
     return {TIME: read.cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e6, DAY: days_of(read, timezone)}

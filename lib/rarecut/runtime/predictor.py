@@ -5,11 +5,15 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from rarecut.errors import RarecutError
 from rarecut.filesystem.files import Location
+from rarecut.model.stored_history import unused_past
 from rarecut.model.version import Model
 from rarecut.runtime.cache import IndexCache
 from rarecut.runtime.columns import ADDED, as_names, kept_names, require_names
 from rarecut.runtime.frames import column_names, to_arrow, with_columns
+from rarecut.runtime.history import KnownPast
+from rarecut.runtime.inputs import plain
 from rarecut.runtime.scorers import STATUSES, NeighborScorer, scorer_of
 from rarecut.runtime.scoring import Scoring
 from rarecut.store import Store
@@ -26,6 +30,8 @@ class Predictor:
     ----------
     model : Model
         A version of a store. Use `Predictor.load` to get one by its path.
+    past, label_table : pandas.DataFrame or pyarrow.Table, optional
+        As for `load`.
 
     Examples
     --------
@@ -35,13 +41,14 @@ class Predictor:
     ['x0', 'score', 'flag_probability', 'flagged', 'score_status', 'model_version', 'scorer_version']
     """
 
-    def __init__(self, model: Model) -> None:
-        self.model, self._cache = model, IndexCache()
+    def __init__(self, model: Model, *, past: Any = None, label_table: Any = None) -> None:
+        self.model, self._cache, self._label_table = model, IndexCache(), label_table
+        self._past = self._prepared(past, label_table)
         if isinstance(scorer := scorer_of(model), NeighborScorer):
             self._cache.load(scorer.index, scorer.index.blocks)
 
     @classmethod
-    def load(cls, path: Location, version: int | None = None) -> Self:
+    def load(cls, path: Location, version: int | None = None, *, past: Any = None, label_table: Any = None) -> Self:
         """Read a model from a store.
 
         Parameters
@@ -50,6 +57,10 @@ class Predictor:
             The model store.
         version : int, optional
             By default, the one that is current now. A later promotion does not change this predictor.
+        past : pandas.DataFrame or pyarrow.Table, optional
+            For a model with history: the earlier rows, with their labels. They are sorted once, for every later call.
+        label_table : pandas.DataFrame or pyarrow.Table, optional
+            The past's labels, where training had them in a table of their own. It is joined on the id.
 
         Returns
         -------
@@ -62,15 +73,26 @@ class Predictor:
         >>> Predictor.load("versions", version=1).model.version
         1
         """
-        return cls(Store(path).load(version, check_index=False))
+        return cls(Store(path).load(version, check_index=False), past=past, label_table=label_table)
 
-    def predict(self, rows: Any, *, keep: str | Iterable[str] = (), explain: int = 0, prefix: str = "") -> Any:
+    def predict(
+        self,
+        rows: Any,
+        *,
+        past: Any = None,
+        label_table: Any = None,
+        keep: str | Iterable[str] = (),
+        explain: int = 0,
+        prefix: str = "",
+    ) -> Any:
         """Score and decide each row.
 
         Parameters
         ----------
         rows : pandas.DataFrame, pyarrow.Table or pyarrow.RecordBatch
             The columns that the model was trained on, in any order.
+        past, label_table : pandas.DataFrame or pyarrow.Table, optional
+            As for `load`, in place of those given there. The rows are each other's past too.
         keep : str or list of str
             Further input columns to copy. A model with no id copies them all.
         explain : int, default 0
@@ -92,7 +114,16 @@ class Predictor:
         [False, True]
         """
         model, present = self.model, column_names(rows)
-        kept = kept_names(present, model.roles, as_names(keep), prefix)
+        if past is None and label_table is not None:
+            raise RarecutError("label_table holds the labels of a past. Give past with it, or give both to load.")
+        label_table = self._label_table if label_table is None else label_table
+        if known := self._past if past is None else self._prepared(past, label_table):
+            features = known.features(rows)
+            rows = with_columns(
+                rows, present, dict(zip(model.history_names, map(plain, features.columns), strict=True))
+            )
+            present = [*present, *model.history_names]
+        kept = kept_names(present, model, as_names(keep), prefix)
         scoring = Scoring(model, kept, explain, cache=self._cache)
         require_names(present, scoring.scorer.columns)
         table = to_arrow(rows, as_names([*scoring.scorer.columns, *scoring.coin_columns]))
@@ -101,3 +132,10 @@ class Predictor:
         for name, version in (("model_version", model.version), ("scorer_version", model.scorer_version)):
             added[name] = pa.repeat(pa.scalar(version, pa.int32()), len(table))
         return with_columns(rows, kept, {prefix + name: added[name] for name in ADDED if name in added})
+
+    def _prepared(self, past: Any, label_table: Any) -> KnownPast | None:
+        if self.model.history:
+            return KnownPast(self.model.history, self.model.roles.id, past, label_table)
+        if past is not None or label_table is not None:
+            raise unused_past()
+        return None

@@ -45,7 +45,7 @@ class Scoring:
                 "--explain needs reference rows, but this model only cuts an outside score. Leave it out."
             )
         self.scorer, self.threshold, self.seed = scorer_of(model, cache), model.threshold, model.seed
-        self.id, self.identity_columns = model.roles.id, identity_columns(kept, model.roles)
+        self.id, self.identity_columns = model.roles.id, identity_columns(kept, model)
         self.explain, self.shards = explain, shards
 
     @property

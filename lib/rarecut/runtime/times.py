@@ -12,6 +12,7 @@ from rarecut.runtime.inputs import is_text, plain, wall_clock
 
 # The day, hours and minutes, seconds, zone. Spark's own cast would also take "2025" or a bare "12:30".
 ISO_TIME = r"^\s*(\d{4}-\d\d?-\d\d?)(?:[T ](\d\d?:\d\d)(:\d\d(?:\.\d+)?)?\s*(Z|UTC|[+-]\d\d(?::?\d\d)?)?)?\s*$"
+DATE_ALONE = r"^\s*\d{4}-\d\d?-\d\d?\s*$"
 INSTANT = pa.timestamp("us", "UTC")
 
 
@@ -49,6 +50,16 @@ def instants(name: str, column: pa.Array | pa.ChunkedArray, timezone: str) -> pa
     zoned = pc.assume_timezone(clock, timezone, ambiguous="earliest", nonexistent="earliest")
     # A time that daylight saving skips keeps the earlier offset, as in Java.
     return pc.add(zoned, pc.subtract(clock, pc.local_timestamp(zoned))).cast(INSTANT)
+
+
+def readable_instants(name: str, column: pa.Array | pa.ChunkedArray, timezone: str) -> pa.Array:
+    """As `instants`, but text that is neither blank nor a time is an error."""
+    values, found = plain(column), instants(name, column, timezone)
+    if is_text(values.type):
+        for text in values.filter(found.is_null()).drop_null().unique().to_pylist():
+            if text.strip():
+                raise no_time(name, text)
+    return found
 
 
 def days_of(instants: pa.Array, timezone: str) -> pa.Array:

@@ -5,9 +5,9 @@ The rows may be on Spark or in memory. `TrainingRows` is all that differs betwee
 
 import logging
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -21,10 +21,11 @@ from rarecut.filesystem import files
 from rarecut.model.chance import chance_evidence
 from rarecut.model.choice import Fitted, Sample, choose
 from rarecut.model.drift import Profile, training_profile
-from rarecut.model.reference import ReferenceRule
+from rarecut.model.reference import DAY, ReferenceRule
 from rarecut.model.request import Request
 from rarecut.model.roles import LabelCounts, LabelRules, Roles
 from rarecut.model.sampling import sampling_rates
+from rarecut.model.stored_history import StoredHistory
 from rarecut.model.stored_scorer import StoredScorer
 from rarecut.model.version import Model
 from rarecut.model.working_columns import GROUP, TIME
@@ -68,6 +69,8 @@ class TrainingSettings:
     max_reference: int | None = None
     snn_loss: str | None = None
     subsets: int = 4
+    history: StoredHistory | None = None
+    evidence: Mapping[str, Any] = field(default_factory=dict)  # what preparing the rows found
 
     def __post_init__(self) -> None:
         check_family(self.hash)
@@ -129,9 +132,8 @@ def fit_model(
     rule = ReferenceRule.of(
         counts, settings.max_reference, labels.time_span, labels.days is not None, settings.labels.label_delay
     )
-    request = Request(
-        counts, settings.scorer, settings.k, settings.scaling, settings.metric, seed, rule.window, rule.thinning
-    )
+    gap = max(rule.window, _label_gap(settings.history, labels))
+    request = Request(counts, settings.scorer, settings.k, settings.scaling, settings.metric, seed, gap, rule.thinning)
     if not names:
         raise RarecutError("No column is left to be a feature. Name some with --features, or exclude fewer.")
     require_few_features(len(names))
@@ -165,6 +167,7 @@ def fit_model(
         **chance_evidence(cut.histogram, cut.threshold, _cause_of_chance(fitted, labels)),
         **plan.summary(),
         **fitted.evidence,
+        **settings.evidence,
         "features": list(names),
         "labels": labels.summary(),
         "search": {"hash": settings.hash, "asked_fidelity": settings.fidelity, **probing.summary()},
@@ -193,9 +196,17 @@ def fit_model(
         trained_days=labels.days,
         tuned_through=labels.days and labels.days[1],
         profile=profile,
+        history=settings.history,
         evidence=evidence,
     )
     return TrainedModel(model, cut.histogram)
+
+
+def _label_gap(history: StoredHistory | None, labels: LabelCounts) -> float:
+    """History carries a label into later rows, so held-out rows wait the whole delay, if the days can spare it."""
+    if not (history and labels.time_span):
+        return 0.0
+    return min((history.recipe.label_delay or 0) * DAY, np.ptp(labels.time_span) / 5)
 
 
 def _with_rows_to_spare(

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rarecut.arrays import Floats
 from rarecut.errors import RarecutError
 from rarecut.filesystem.files import Location
+from rarecut.model.label_values import NO, YES, plain_label
 from rarecut.model.roles import LabelRules, Roles
 from rarecut.runtime.columns import as_names, feature_names, require_names
 from rarecut.runtime.frames import column_names, is_pandas, to_arrow
@@ -157,11 +158,7 @@ class AutoClassifier(ClassifierMixin, BaseEstimator):
         roles = Roles(id=self.id, label=label, time=self.time, group=self.group, amount=self.amount)
         goal = Goal(self.measure, self.constraints, self.confidence, self.coin)
         goal.require(amounts=self.amount is not None, days=self.time is not None)
-        binary = [str(own).lower().removesuffix(".0") for own in self._rare_last] in (
-            ["0", "1"],
-            ["false", "true"],
-            ["no", "yes"],
-        )
+        binary = tuple(map(plain_label, self._rare_last)) in list(zip(NO, YES, strict=True))
         rules = LabelRules(positive=() if binary else (str(self._rare_last[1]),))
         settings = TrainingSettings(
             roles,

@@ -3,7 +3,7 @@
 import sys
 
 from rarecut.runtime.trained import TrainedModel, load
-from rarecut.spark.inputs.history_public import add_history
+from rarecut.spark.history.add import add_history
 from rarecut.spark.jobs.evaluate import evaluate
 from rarecut.spark.jobs.retune import retune
 from rarecut.spark.jobs.score import score, score_to_table

@@ -34,7 +34,7 @@ def check_max_alerts(max_alerts: int) -> None:
 def capped(scored: DataFrame, model: Model, max_alerts: int, prefix: str = "") -> DataFrame:
     """A staged scored table with at most `max_alerts` rows flagged. Only those keep their neighbours."""
     kept = [name for name in scored.columns if name not in {prefix + added for added in ADDED}]
-    identity = identity_text(scored, model.roles.id, identity_columns(kept, model.roles))
+    identity = identity_text(scored, model.roles.id, identity_columns(kept, model))
     scored = cap_alerts(scored, max_alerts, identity=identity, seed=model.seed, prefix=prefix)
     if (neighbors := prefix + "neighbors") in scored.columns:
         return scored.withColumn(neighbors, F.when(column(prefix + "flagged"), column(neighbors)))

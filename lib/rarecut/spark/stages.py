@@ -66,14 +66,14 @@ class _ClassifierModel(ClassifierParams, _Fitted):
                     raise RarecutError(f"There is already a column {name!r}. Set {param} to another name, or to ''.")
                 taken.add(name.lower())
                 added.append(values.alias(name))
-        scored = self._scored(dataset, plan=self.getPlan(), index_memory=self.getIndexMemory())
+        scored = self._scored(dataset, past=self.getPast(), plan=self.getPlan(), index_memory=self.getIndexMemory())
         return scored.select(*map(column, dataset.columns), *added)
 
 
 class KNNClassificationModel(_ClassifierModel):
     """A fitted KNNClassifier, whose `transform` adds scores and decisions.
 
-    It has the classifier's Params. Those that name outputs, `plan` and `indexMemory` can still be changed.
+    It has the classifier's Params. Those that name outputs, `past`, `plan` and `indexMemory` can still be changed.
 
     Attributes
     ----------
@@ -96,7 +96,7 @@ class KNNClassificationModel(_ClassifierModel):
 class SNNClassificationModel(SNNParams, _ClassifierModel):
     """A fitted SNNClassifier, whose `transform` adds scores and decisions.
 
-    It has the classifier's Params. Those that name outputs, `plan` and `indexMemory` can still be changed.
+    It has the classifier's Params. Those that name outputs, `past`, `plan` and `indexMemory` can still be changed.
 
     Attributes
     ----------
@@ -154,6 +154,12 @@ class KNNClassifier(ClassifierParams, Estimator, Stored):
         A vector or array column, or a list of columns of any type.
     groupCol : str, optional
         Such as the card: in tuning, rows of one group are never each other's neighbours.
+    categorical : list of str, optional
+        Columns of whole numbers that are codes, and not quantities.
+    history, windows, historyOf, labelDelay, labelTimeCol : optional
+        History features, as `train` makes them from `history`, `windows`, `history_of`, `label_delay` and `label_time`.
+    past : DataFrame or str, optional
+        Earlier rows for history, in `fit` and in `transform`. A table's name is saved with the stage; a frame is not.
     k : int or "auto", default "auto"
         The number of neighbours.
     scaling : {"auto", "standard", "learned", "none"}, default "auto"
@@ -218,6 +224,12 @@ class SNNClassifier(SNNParams, Estimator, Stored):
         A vector or array column, or a list of columns of any type.
     groupCol : str, optional
         Such as the card: in tuning, rows of one group are never each other's neighbours.
+    categorical : list of str, optional
+        Columns of whole numbers that are codes, and not quantities.
+    history, windows, historyOf, labelDelay, labelTimeCol : optional
+        History features, as `train` makes them from `history`, `windows`, `history_of`, `label_delay` and `label_time`.
+    past : DataFrame or str, optional
+        Earlier rows for history, in `fit` and in `transform`. A table's name is saved with the stage; a frame is not.
     k : int or "auto", default "auto"
         The number of neighbours.
     scaling : {"auto", "standard", "learned", "none"}, default "auto"

@@ -96,6 +96,13 @@ class TunerParams(StageParams):
 class ClassifierParams(StageParams):
     featuresCol = Setting("featuresCol", "a vector or array column, or a list of any columns", "features", "features")
     groupCol = Setting("groupCol", "rows of one group are never each other's neighbours", "group")
+    categorical = Setting("categorical", "columns of whole numbers that are codes", "categorical")
+    history = Setting("history", "the keys whose earlier rows each row is compared with", "history")
+    windows = Setting("windows", "how far back history looks, such as '1h,1d,7d,30d'", "windows")
+    historyOf = Setting("historyOf", "more numeric columns to compare with their past", "history_of")
+    labelDelay = Setting("labelDelay", "the days that a label takes to arrive", "label_delay")
+    labelTimeCol = Setting("labelTimeCol", "when each label arrived", "label_time")
+    past = Setting("past", "earlier rows for history: a table's name, or a DataFrame, which is not saved", "past")
     scoreCol = Setting("scoreCol", "output: the score", default="score")
     rawPredictionCol = Setting("rawPredictionCol", "output: the vector (-score, score)", default="rawPrediction")
     probabilityCol = Setting("probabilityCol", "output: the vector (1 - score, score)", default="probability")

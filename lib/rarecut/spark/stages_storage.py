@@ -72,12 +72,13 @@ class _Writer(MLWriter):
         Goal(stage.getMeasure()).require_storable()
         if files.names(path) and not self.shouldOverwrite:
             raise RarecutError(f"{path} already exists. Choose another path, or use write().overwrite().save(path).")
+        given = {param.name: stage.getOrDefault(param) for param in stage.params if stage.isSet(param)}
         metadata = {
             "class": _class_name(type(stage)),
             "timestamp": round(time.time() * 1000),
             "sparkVersion": pyspark.__version__,
             "uid": stage.uid,
-            "paramMap": {param.name: stage.getOrDefault(param) for param in stage.params if stage.isSet(param)},
+            "paramMap": {name: value for name, value in given.items() if not hasattr(value, "sparkSession")},
             "defaultParamMap": {param.name: param.default for param in stage.params},
         }
         text = json.dumps(metadata)

@@ -3,9 +3,10 @@
 import atexit
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -15,6 +16,8 @@ from rarecut.filesystem.leftovers import unique_name
 from rarecut.lake import Output
 from rarecut.lake.names import literal_path, spark_path
 from rarecut.spark.session_settings import setting
+
+Held = TypeVar("Held")
 
 
 def has_workspace(spark: SparkSession, given: files.Location | None) -> bool:
@@ -51,11 +54,11 @@ def staged(frame: DataFrame, folder: files.Location | None) -> Iterator[DataFram
         files.remove(path)
 
 
-def staged_until_exit(frame: DataFrame, folder: files.Location | None) -> DataFrame:
-    """For a frame that the caller may go on reading."""
+def until_exit(context: AbstractContextManager[Held]) -> Held:
+    """Keep open what a lazy frame reads, as the caller may go on reading that."""
     cleanup = ExitStack()
     atexit.register(cleanup.close)
-    return cleanup.enter_context(staged(frame, folder))
+    return cleanup.enter_context(context)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Reading a label's value as a kind: 0 for the common class, 1 and up for the rare ones, null for unknown."""
 
-import re
 from collections.abc import Sequence
 
 from pyspark.sql import Column, DataFrame
@@ -8,10 +7,10 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rarecut.errors import RarecutError
+from rarecut.model.label_values import NO, YES, ZERO_FRACTION, plain_label
 from rarecut.spark.inputs.columns import column, require_columns
 
 UNREADABLE = -1
-ZERO_FRACTION = r"(?<=\d)\.0+$"  # a whole-number column with gaps is often saved as 1.0 and 0.0
 
 
 def label_kind(frame: DataFrame, label: str, positive: Sequence[str] = (), table: str = "The table") -> Column:
@@ -33,17 +32,5 @@ def label_kind(frame: DataFrame, label: str, positive: Sequence[str] = (), table
             *(F.when(text == plain_label(name), kind) for kind, name in enumerate(positive, 1)), F.lit(0)
         )
     else:
-        known = F.when(text.isin("0", "false", "no"), 0).when(text.isin("1", "true", "yes"), 1).otherwise(UNREADABLE)
+        known = F.when(text.isin(*NO), 0).when(text.isin(*YES), 1).otherwise(UNREADABLE)
     return F.when(text != "", known)
-
-
-def plain_label(name: str) -> str:
-    """A kind's name as `label_kind` compares it."""
-    return re.sub(ZERO_FRACTION, "", name.strip().lower())
-
-
-def unreadable_label(label: str, value: object) -> RarecutError:
-    return RarecutError(
-        f"The label {label!r} holds {value!r}, but labels are 0/1, true/false or yes/no. "
-        "Name the rare values with --positive; all others then count as negative."
-    )

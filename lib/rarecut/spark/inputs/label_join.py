@@ -1,15 +1,14 @@
 """Labels that arrive in a table of their own, and the ids that they are joined on."""
 
-import difflib
-
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rarecut.errors import RarecutError
+from rarecut.model.label_values import lists_bare_ids, unreadable_label
 from rarecut.model.roles import LabelRules, Roles
 from rarecut.spark.inputs.columns import KIND, column, require_columns
-from rarecut.spark.inputs.kinds import UNREADABLE, label_kind, unreadable_label
+from rarecut.spark.inputs.kinds import UNREADABLE, label_kind
 
 ID = "_rarecut_label_id"
 LISTED = "_rarecut_listed"  # true where the label table has the row, else null
@@ -32,9 +31,7 @@ def join_labels(frame: DataFrame, labels: DataFrame, roles: Roles, rules: LabelR
     require_columns(labels, [roles.id], "The label table")
     key = comparable_id(frame, labels, roles.id)
 
-    # A chargeback list may be bare ids. A column of nearly the label's name is a mistyped one, though.
-    has_label = difflib.get_close_matches(roles.label.lower(), [name.lower() for name in labels.columns], cutoff=0.8)
-    if rules.positives_only and not has_label and not rules.positive:
+    if lists_bare_ids(labels.columns, roles.label, rules):
         kind, value = F.lit(1), F.lit("")
     else:
         kind, value = label_kind(labels, roles.label, rules.positive, "The label table"), column(roles.label)

@@ -3,7 +3,7 @@
 import logging
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from numbers import Integral
 from typing import Any
@@ -14,11 +14,12 @@ from pyspark.sql import types as T
 
 from rarecut.errors import RarecutError, RarecutWarning
 from rarecut.lake import read_table
+from rarecut.model.label_values import plain_label, unreadable_label
 from rarecut.model.roles import LabelCounts, LabelRules, Roles
 from rarecut.runtime.times import no_time
 from rarecut.spark.inputs.columns import KIND, column, require_columns
 from rarecut.spark.inputs.days import day_of, parse_day, seconds_of, today
-from rarecut.spark.inputs.kinds import UNREADABLE, label_kind, plain_label, unreadable_label
+from rarecut.spark.inputs.kinds import UNREADABLE, label_kind
 from rarecut.spark.inputs.label_join import LISTED, join_labels, require_unique_ids
 
 MAX_DELAY = 36_500
@@ -99,14 +100,7 @@ def with_labels(
         checks["amount"] = _first_outside(frame, roles.amount, matured & (kind > 0), column(roles.amount) >= 0)
 
     kinds = rules.positive or ("1",)
-    totals = checks | {
-        "rows": F.count("*"),
-        "matured": F.count_if(matured),
-        "counts": F.array(*(F.count_if(matured & (kind == number)) for number in range(len(kinds) + 1))),
-        "days": _span(F.when(matured, F.lit(None).cast("date") if day is None else day)),
-        "time_span": _span(F.when(matured, seconds)),
-    }
-    found = rows.agg(*(total.alias(name) for name, total in totals.items())).collect()[0]
+    found = _count(rows, len(kinds), matured, day, seconds, checks)
     _report_faults(found.asDict(), roles)
     if both_classes:
         _require_both_classes(found, roles, rules)
@@ -124,6 +118,33 @@ def with_labels(
     )
 
 
+def from_day(labelled: Labelled, time: str, timezone: str, first: date) -> Labelled:
+    """Without the rows of earlier days, and counted again."""
+    day, seconds = day_of(labelled.frame, time, timezone), seconds_of(labelled.frame, time, timezone)
+    rows = labelled.frame.where(F.coalesce(day >= F.lit(first), F.lit(True)))  # type: ignore[operator]
+    found = _count(rows, len(labelled.kinds), F.lit(True), day, seconds, {})
+    if absent := [name for name, count in zip(("negative", *labelled.kinds), found.counts, strict=True) if not count]:
+        raise RarecutError(
+            f"No {absent[0]!r} row is left after the warm-up days, which end before {first}. "
+            "Give more days, or shorter --windows."
+        )
+    spans: dict[str, Any] = {"days": tuple(found.days), "time_span": tuple(found.time_span)}
+    return replace(labelled, frame=rows, counts=tuple(found.counts), unlabelled=found.rows - sum(found.counts), **spans)
+
+
+def _count(
+    rows: DataFrame, kinds: int, matured: Column, day: Column | None, seconds: Column, checks: dict[str, Column]
+) -> Row:
+    totals = checks | {
+        "rows": F.count("*"),
+        "matured": F.count_if(matured),
+        "counts": F.array(*(F.count_if(matured & (F.col(KIND) == number)) for number in range(kinds + 1))),
+        "days": _span(F.when(matured, F.lit(None).cast("date") if day is None else day)),
+        "time_span": _span(F.when(matured, seconds)),
+    }
+    return rows.agg(*(total.alias(name) for name, total in totals.items())).collect()[0]
+
+
 def read_label_table(
     frame: DataFrame, names: Iterable[str | None], rules: LabelRules, given: DataFrame | None
 ) -> DataFrame | None:
@@ -136,8 +157,8 @@ def read_label_table(
             "has yet to come. Say how many days that takes with --label-delay."
         )
     if given is None and rules.label_table is not None:
-        names = filter(None, names)
-        return read_table(frame.sparkSession, rules.label_table, csv_options=rules.csv_options, names=names)
+        asked = [name for name in names if name]
+        return read_table(frame.sparkSession, rules.label_table, csv_options=rules.csv_options, names=asked)
     return given
 
 

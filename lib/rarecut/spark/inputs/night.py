@@ -4,7 +4,7 @@ import logging
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, NamedTuple
@@ -17,9 +17,10 @@ from rarecut.errors import DataNotReadyError, RarecutError, RarecutWarning
 from rarecut.filesystem import files
 from rarecut.lake import Days, read_table
 from rarecut.lake.days import rows_of_days
-from rarecut.lake.names import explained
+from rarecut.lake.reading import rows_where
 from rarecut.model.version import Model
 from rarecut.runtime.times import no_time
+from rarecut.spark.history.past import require_table
 from rarecut.spark.inputs.columns import column, require_columns
 from rarecut.spark.inputs.days import day_of, undated, within_days
 from rarecut.spark.inputs.repeatable import repeatable
@@ -34,12 +35,16 @@ class Night(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    """A DataFrame or a table's name, and how to read it."""
+    """A DataFrame or a table's name, and how to read it. `past` is another, for a model with history."""
 
     table: Any
     where: str | None = None
     csv_options: Mapping[str, str] | None = None
     date_partition: str | None = None
+    past: Any = None
+
+    def __post_init__(self) -> None:
+        require_table(self.past)
 
     @property
     def is_named(self) -> bool:
@@ -55,15 +60,18 @@ class Source:
 
     def places(self) -> list[str]:
         """What the output must not overlap. One file stands for its folder."""
+        others = [] if self.past is None else Source(self.past).places()
         if self.is_named:
-            return [self.name]
-        return [unquote(uri) for uri in {files.parent(uri): uri for uri in self.table.inputFiles()}.values()]
+            return [self.name, *others]
+        return [*map(unquote, {files.parent(uri): uri for uri in self.table.inputFiles()}.values()), *others]
 
     @contextmanager
     def once(self, staging: files.Location | None) -> Iterator["Source"]:
         """A source that gives the same rows each time that it is read."""
-        with repeatable(None if self.is_named else self.table, None, staging) as frame:
-            yield self if self.is_named else replace(self, table=frame)
+        frames = {name: table for name in ("table", "past") if hasattr(table := getattr(self, name), "sparkSession")}
+        with ExitStack() as cleanup:
+            same = {name: cleanup.enter_context(repeatable(frame, None, staging)) for name, frame in frames.items()}
+            yield replace(self, **same)
 
     def read(self, model: Model, day: date | None, keep: Sequence[str] = ()) -> Night:
         """The rows of one day by the model's time column and zone, or all rows for None."""
@@ -79,13 +87,17 @@ class Source:
         rows = frame.where(within_days(frame, time, zone, day, day))
         return Night(rows, {"undated": self._count_undated(frame, rows, model, time)})
 
+    def read_past(self, model: Model, first: date, last: date) -> DataFrame:
+        """These days of the past, or else of the whole table."""
+        whole = replace(self, where=None) if self.past is None else Source(self.past, None, self.csv_options)
+        return whole._frame(model, Days(str(model.roles.time), first, last, model.timezone, whole.date_partition))
+
     def _frame(self, model: Model, days: Days | None, keep: Sequence[str] = ()) -> DataFrame:
         if not self.is_named:
-            require_columns(self.table, [days and days.partition])
-            frame = rows_of_days(self.table, days) if days else self.table
-            with explained(f"apply --where {self.where!r}", "Give a SQL condition."):
-                return frame.where(self.where) if self.where else frame
+            require_columns(self.table, [days.partition if days else None])
+            return rows_where(rows_of_days(self.table, days) if days else self.table, self.where)
         log.info("Reading %s", self.name)
+        history = model.history.columns if model.history else []
         return read_table(
             self.spark,
             self.name,
@@ -94,7 +106,7 @@ class Source:
             timezone=model.timezone,
             types=model.column_types,
             days=days,
-            names=[*filter(None, model.roles.model_dump().values()), *keep],
+            names=[*filter(None, model.roles.model_dump().values()), *keep, *history],
         )
 
     def _count_undated(self, frame: DataFrame, rows: DataFrame, model: Model, time: str) -> int:

@@ -21,13 +21,15 @@ from rarecut.runtime.columns import as_names
 from rarecut.runtime.plans import INDEX_MEMORY, check_plan, choose_plan
 from rarecut.runtime.trained import TrainedModel, as_trained, load
 from rarecut.spark.decisions import capped, check_max_alerts
+from rarecut.spark.history.night import with_night_history
 from rarecut.spark.inputs.columns import require_dataframe
 from rarecut.spark.inputs.days import parse_day
 from rarecut.spark.inputs.night import Source, require_rows
+from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.inputs.trained_days import refuse_trained_days
 from rarecut.spark.metrics.drift import count_night, with_health
 from rarecut.spark.search.scored_table import scored_table
-from rarecut.spark.workspace import staged, staged_until_exit, staging_beside
+from rarecut.spark.workspace import staged, staging_beside, until_exit
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,7 @@ def score(
     version: int | None = None,
     keep: str | Iterable[str] = (),
     date: str | Date | None = None,
+    past: DataFrame | Location | None = None,
     explain: int = 0,
     max_alerts: int | None = None,
     allow_in_sample: bool = False,
@@ -74,6 +77,8 @@ def score(
         Input columns to copy, beside the id and the model's time, group, weight and amount.
     date : str or date, optional
         Score this day's rows alone, by the model's time column and zone.
+    past : DataFrame, str or path, optional
+        For a model with history: take it from this table and the rows, in place of the rest of the input.
     explain : int, default 0
         Give each flagged row this many of its nearest known positives.
     max_alerts : int, optional
@@ -107,12 +112,16 @@ def score(
     trained, day = as_trained(model, version), None if date is None else parse_day(date)
     chosen_plan = choose_plan(trained.model.scorer, plan, index_memory)
     check_max_alerts(max_alerts or 0)
-    rows = Source(frame).read(trained.model, day).rows
+    source = Source(frame, past=past)
+    if trained.model.history:  # the rows and their past are two readings of one frame
+        source = until_exit(source.once(staging))
+    night = source.read(trained.model, day)
     if not allow_in_sample:
-        refuse_trained_days(rows, trained, day)
+        refuse_trained_days(night.rows, trained, day)
+    rows = with_night_history(night, source, trained.model, day, as_names(keep)).rows
     scored = scored_table(rows, trained.model, chosen_plan, as_names(keep), explain, prefix, day)
     return (
-        scored if max_alerts is None else capped(staged_until_exit(scored, staging), trained.model, max_alerts, prefix)
+        scored if max_alerts is None else capped(until_exit(staged(scored, staging)), trained.model, max_alerts, prefix)
     )
 
 
@@ -127,6 +136,7 @@ def score_to_table(
     date: str | Date | None = None,
     date_partition: str | None = None,
     keep: str | Iterable[str] = (),
+    past: DataFrame | Location | None = None,
     explain: int = 0,
     max_alerts: int | None = None,
     output_format: str | None = None,
@@ -162,6 +172,8 @@ def score_to_table(
         Input columns to copy, beside the id and the model's time, group, weight and amount.
     date : str or date, optional
         Score this day's rows alone, by the model's time column and zone.
+    past : DataFrame, str or path, optional
+        For a model with history: take it from this table and the rows, in place of the rest of the input.
     explain : int, default 0
         Give each flagged row this many of its nearest known positives.
     max_alerts : int, optional
@@ -191,8 +203,8 @@ def score_to_table(
     Returns
     -------
     dict
-        The summary: "rows", "flagged", "capped", "unscored", "undated", "version", "drift" and more. A DriftError
-        carries it as `summary`.
+        The summary: "rows", "flagged", "capped", "unscored", "undated", "version", "drift", "history" and more. A
+        DriftError carries it as `summary`.
 
     Examples
     --------
@@ -209,7 +221,7 @@ def score_to_table(
     check_plan(plan, index_memory)
     check_max_alerts(max_alerts or 0)
     _check_limits(min_rows, max_drift, max_alert_ratio)
-    source, day = Source(input, where, csv_options, date_partition), None if date is None else parse_day(date)
+    source, day = Source(input, where, csv_options, date_partition, past), None if date is None else parse_day(date)
     store, version = _stored(model, version)
     target = Output(
         source.spark,
@@ -228,10 +240,15 @@ def score_to_table(
         staging = staging or cleanup.enter_context(staging_beside(target))
 
         # Read.
-        night = cleanup.enter_context(source.once(staging)).read(chosen, day, as_names(keep))
+        source = cleanup.enter_context(source.once(staging))
+        night = source.read(chosen, day, as_names(keep))
         require_rows(night, source.name, day, min_rows)
         if not allow_in_sample:
             refuse_trained_days(night.rows, trained, day)
+        night = with_night_history(night, source, chosen, day, as_names(keep))
+        if chosen.history:  # scoring and the drift check both read the features
+            log.info("Making history features")
+            night = night._replace(rows=cleanup.enter_context(repeatable(night.rows, None, staging)))
         summary |= chosen_plan.summary() | night.summary
 
         # Score and decide.

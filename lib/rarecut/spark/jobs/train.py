@@ -1,18 +1,23 @@
 """Training on Spark: read the labels, prepare the rows, and hand them to runtime/training.py."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from datetime import date
 from typing import Any
 
 from pyspark.sql import DataFrame
 
 from rarecut.filesystem import files
+from rarecut.lake.reading import rows_where
 from rarecut.model.roles import Roles
 from rarecut.runtime.columns import as_names, feature_names
 from rarecut.runtime.plans import INDEX_MEMORY
 from rarecut.runtime.trained import TrainedModel
 from rarecut.runtime.training import TrainingSettings, fit_model
-from rarecut.spark.inputs.columns import require_columns, require_dataframe
+from rarecut.spark.history.past import as_frame
+from rarecut.spark.history.training import asked_history, with_training_history
+from rarecut.spark.inputs.columns import column, require_columns, require_dataframe
 from rarecut.spark.inputs.days import day_of
 from rarecut.spark.inputs.features import training_inputs
 from rarecut.spark.inputs.labels import label_settings, with_labels
@@ -46,6 +51,12 @@ def train(
     time: str | None = None,
     group: str | None = None,
     timezone: str = "UTC",
+    where: str | None = None,
+    history: str | Iterable[str | Sequence[str]] | None = None,
+    windows: str | Iterable[str] | None = None,
+    history_of: str | Iterable[str] | None = None,
+    label_time: str | None = None,
+    past: DataFrame | files.Location | None = None,
     scorer: str = "auto",
     k: int | str = "auto",
     scaling: str = "auto",
@@ -106,6 +117,19 @@ def train(
         A column such as the card, whose rows are not each other's neighbours in tuning.
     timezone : str, default "UTC"
         Where days begin and end.
+    where : str, optional
+        A SQL condition on the rows to learn from. The others still serve as history.
+    history : str or list, optional
+        Compare each row with the earlier rows of these keys, such as ``["card", "merchant"]``. "card+merchant" is a
+        pair. Needs `time`; labels are used only with `label_delay` or `label_time`.
+    windows : str or list of str, optional
+        How far back history looks. By default "1h,1d,7d,30d".
+    history_of : str or list of str, optional
+        More numeric columns to compare with their past, beside the amount.
+    label_time : str, optional
+        The column, in whichever table has the labels, that says when each arrived.
+    past : DataFrame, str or path, optional
+        Take history from this table and the rows, in place of the rest of `frame`.
     scorer : {"auto", "knn", "snn"}
         "auto", here and below, chooses on held-out rows.
     k : int or "auto"
@@ -168,7 +192,9 @@ def train(
         snn_loss=snn_loss,
         subsets=subsets,
     )
-    names = feature_names(frame.columns, roles, as_names(features), as_names(exclude))
+    options = {"windows": windows, "history_of": history_of, "label_time": label_time}
+    asked = asked_history(history, options, past, roles, rules, timezone)
+    names = feature_names(frame.columns, roles, as_names(features), as_names(exclude), asked.recipe if asked else None)
     require_columns(frame, codes := as_names(categorical))
     settings.goal.require(
         amounts=amount is not None, days=bool(time) and day_of(frame, str(time), timezone) is not None
@@ -176,12 +202,26 @@ def train(
     store = Store(workspace_folder(frame.sparkSession, workspace))
     staging = files.join(store.uri, "staging")
 
-    with (
-        repeatable(frame, [*names, *roles.among(frame.columns)], staging) as frame,
-        repeatable(listed, None, staging) as listed,
-    ):
-        labelled = with_labels(frame, roles, rules, label_table=listed, as_of=as_of, timezone=timezone, unique_ids=True)
+    needed = as_names([*names, *roles.among(frame.columns), *(asked.columns if asked else ())])
+    needed = [name for name in needed if name in frame.columns or not asked]
+
+    with ExitStack() as cleanup:
+
+        def once(table: Any, columns: Iterable[str] | None = None) -> DataFrame:
+            return cleanup.enter_context(repeatable(table, columns, staging))
+
+        frame, listed = once(frame, None if where else needed), once(listed)
+        rows = once(rows_where(frame, where), needed) if where else frame
+        if asked:
+            require_columns(frame, [*roles.among(frame.columns), *asked.recipe.columns])
+            asked.recipe.require_free_names(frame.columns)
+            rows = rows.select(*map(column, needed))
+        labelled = with_labels(rows, roles, rules, label_table=listed, as_of=as_of, timezone=timezone, unique_ids=True)
+        if asked:
+            earlier = once(as_frame(past, frame, asked)) if past is not None else frame if where else None
+            labelled, stored, findings = with_training_history(labelled, earlier, asked, roles, listed, once)
+            settings = replace(settings, history=stored, evidence={"history": findings})
         inputs = training_inputs(labelled.frame, names, codes, timezone)
         prepared = working_columns(labelled.frame, roles, inputs, timezone)
-        rows = SparkRows(labelled.frame, prepared, len(names), roles, timezone, staging)
-        return fit_model(rows, names, labelled, settings, store.new_scorer_folder())
+        training = SparkRows(labelled.frame, prepared, len(names), roles, timezone, staging)
+        return fit_model(training, names, labelled, settings, store.new_scorer_folder())

@@ -14,9 +14,10 @@ from pyspark.sql import types as T
 
 from rarecut.arrays import Floats
 from rarecut.errors import RarecutError
+from rarecut.model.label_values import unreadable_label
 from rarecut.spark.inputs.columns import column, require_columns
 from rarecut.spark.inputs.days import day_of
-from rarecut.spark.inputs.kinds import UNREADABLE, label_kind, unreadable_label
+from rarecut.spark.inputs.kinds import UNREADABLE, label_kind
 from rarecut.spark.inputs.labels import label_settings
 from rarecut.spark.inputs.repeatable import is_counted_scan, repeatable
 from rarecut.thresholds import ScoreHistogram

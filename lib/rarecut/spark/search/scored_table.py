@@ -25,9 +25,9 @@ from rarecut.spark.search.plans import map_bundles, search_frame
 def scored_table(
     rows: DataFrame, model: Model, plan: Plan, keep: Sequence[str], explain: int, prefix: str, day: date | None
 ) -> DataFrame:
-    names = kept_names(rows.columns, model.roles, keep, prefix)
+    names = kept_names(rows.columns, model, keep, prefix)
     scoring = Scoring(model, names, explain, plan.packed)
-    identity = identity_text(rows, model.roles.id, identity_columns(names, model.roles))
+    identity = identity_text(rows, model.roles.id, identity_columns(names, model))
     if isinstance(scorer := scoring.scorer, NeighborScorer):
         require_features(rows, scorer.space)
         working, columns = numbered(rows, [*names, *scorer.columns])

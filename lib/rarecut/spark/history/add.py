@@ -7,12 +7,10 @@ from collections.abc import Iterable, Sequence
 from pyspark.sql import DataFrame
 
 from rarecut.errors import RarecutError, RarecutWarning
-from rarecut.history import ARRIVAL, KIND, Recipe, check_past
-from rarecut.history.checks import greatest_counts
-from rarecut.spark.inputs.columns import require_columns
-from rarecut.spark.inputs.history import with_history
-from rarecut.spark.inputs.history_days import day_counts
-from rarecut.spark.inputs.history_labels import with_known_labels
+from rarecut.history import Recipe
+from rarecut.model.stored_history import StoredHistory
+from rarecut.spark.history.past import as_frame, with_past
+from rarecut.spark.inputs.columns import require_columns, require_dataframe
 from rarecut.spark.inputs.labels import label_settings
 
 NO_LABELS = (
@@ -89,6 +87,7 @@ def add_history(
     >>> [tuple(row) for row in featured.orderBy("ts").select("card_count_7d", "card_amount_ratio_7d").collect()]
     [(0.0, None), (1.0, 3.0)]
     """
+    require_dataframe(rows, "add_history", "rarecut.history.history_features")
     recipe = Recipe.of(
         history,
         time=time,
@@ -101,11 +100,8 @@ def add_history(
     )
     rules, listed = label_settings(positive, label_table, positives_only, label_delay)
     recipe.require_not_label(label)
-    if past is not None and not hasattr(past, "sparkSession"):
-        from rarecut.lake import read_table
-
-        past = read_table(rows.sparkSession, str(past))
-    frames: list[DataFrame] = [rows] if past is None else [rows, past]  # type: ignore[list-item]
+    stored = StoredHistory(recipe=recipe, label=label or "", labels=rules)
+    earlier = None if past is None else as_frame(past, rows, stored)
     if not recipe.uses_labels and (label or label_table is not None):
         warnings.warn(NO_LABELS, RarecutWarning, stacklevel=2)
     elif not recipe.uses_labels:
@@ -115,12 +111,9 @@ def add_history(
             "--label-delay and --label-time describe labels, and there are none. Name them with --label."
         )
     elif label_table is None and label not in rows.columns:
-        require_columns(frames[-1], [label], "The table" if past is None else "The past")
+        require_columns(earlier or rows, [label], "The table" if past is None else "The past")
 
-    frames = [with_known_labels(frame, recipe, rules, label=label, id=id, label_table=listed) for frame in frames]
-    featured = with_history(frames[0], recipe, *frames[1:])
-    counts = [day_counts(recipe, frame) for frame in frames]
-    if days := [day for day, count in counts[0].items() if count.rows]:
-        for message in check_past(recipe, greatest_counts(counts), days[0], days[-1], warming_up=past is None)[1]:
-            warnings.warn(message, RarecutWarning, stacklevel=2)
-    return featured.drop(KIND, ARRIVAL)
+    featured = with_past(rows, None if earlier is None else lambda *_: earlier, stored, id, listed)
+    if featured.days:
+        stored.check(featured.counts, featured.days[0], featured.days[-1], warming_up=past is None)
+    return featured.rows

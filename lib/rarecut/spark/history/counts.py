@@ -10,9 +10,9 @@ from rarecut.errors import RarecutError
 from rarecut.history import ARRIVAL, KIND, DayCount, Recipe
 from rarecut.history.checks import fold_counts, greatest_counts
 from rarecut.lake import times
+from rarecut.spark.history.features import micros_of
+from rarecut.spark.history.labels import UNREADABLE_ARRIVAL
 from rarecut.spark.inputs.columns import column
-from rarecut.spark.inputs.history import micros_of
-from rarecut.spark.inputs.history_labels import UNREADABLE_ARRIVAL
 from rarecut.spark.inputs.kinds import UNREADABLE
 
 WRITE_TIMES = "Write times as 2025-01-31 or 2025-01-31T09:30:00."

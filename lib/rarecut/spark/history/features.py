@@ -21,28 +21,22 @@ from rarecut.spark.inputs.columns import column, require_columns
 
 
 def with_history(
-    rows: DataFrame, recipe: Recipe, past: DataFrame | None = None, *, wanted: Column | None = None
+    rows: DataFrame, recipe: Recipe, past: DataFrame | None = None, *, size: int | None = None
 ) -> DataFrame:
-    """The rows' columns, then `recipe.names`. With `wanted`, only the rows that meet it; the others are their past.
+    """The rows' columns, then `recipe.names`.
 
     History is `rows` and `past` together, and a row that is in both counts once. Each frame has `recipe.columns` and,
     where it has labels, KIND and ARRIVAL, as `with_known_labels` adds them. The result is lazy and reads each frame
-    once. This call only counts the rows and samples their keys, to size the work: no feature depends on that look.
+    once. This call only counts the rows, unless given their `size`, and samples their keys: no feature depends on that.
     """
     recipe.require_free_names(rows.columns)
     own = _Source.of(rows, recipe, "The table")
     earlier = None if past is None else _Source.of(past, recipe, "The past")
-    plans = _plan([own] if earlier is None else [own, earlier], recipe)
+    plans = _plan([own] if earlier is None else [own, earlier], recipe, size)
 
     carried = _safe_names(len(rows.columns))
-    sent = own.frame
-    if wanted is not None:
-        # Of the other rows, only what history reads crosses to Python.
-        marked = rows.select("*", own.micros, F.coalesce(wanted, F.lit(False))).toDF(*sent.columns, exchange.WANTED)
-        unread = [name for name in carried if name not in own.inputs.values()]
-        sent = marked.withColumns({name: F.when(F.col(exchange.WANTED), F.col(name)) for name in unread})
     send = partial(exchange.send_rows, buckets=plans[0])
-    pieces = sent.mapInArrow(partial(send, inputs=own.inputs, carried=carried), exchange.PIECES)
+    pieces = own.frame.mapInArrow(partial(send, inputs=own.inputs, carried=carried), exchange.PIECES)
     if earlier is not None:
         pieces = pieces.union(earlier.narrow.mapInArrow(partial(send, inputs=earlier.inputs), exchange.PIECES))
     for here, onward in pairwise(plans):
@@ -75,7 +69,6 @@ class _Source(NamedTuple):
     """A frame under names that `mapInArrow` can take, then MICROS. `inputs` gives those of what history reads."""
 
     frame: DataFrame
-    micros: Column
     inputs: dict[str, str]
 
     @classmethod
@@ -87,7 +80,7 @@ class _Source(NamedTuple):
         require_types(recipe, dict(zip(held.names, held.types, strict=True)))
         labels = [name for name in (KIND, ARRIVAL) if name in frame.columns and recipe.uses_labels]
         inputs = {name: names[frame.columns.index(name)] for name in (*raw, *labels)} | {MICROS: MICROS}
-        return cls(frame.select("*", micros).toDF(*names, MICROS), micros, inputs)
+        return cls(frame.select("*", micros).toDF(*names, MICROS), inputs)
 
     @property
     def narrow(self) -> DataFrame:
@@ -98,8 +91,8 @@ def _safe_names(count: int) -> list[str]:
     return [f"_rarecut_c{place}" for place in range(count)]
 
 
-def _plan(sources: Sequence[_Source], recipe: Recipe) -> list[Buckets]:
-    rows = sum(source.frame.count() for source in sources)
+def _plan(sources: Sequence[_Source], recipe: Recipe, size: int | None) -> list[Buckets]:
+    rows = sum(source.frame.count() for source in sources) if size is None else size
     samples = [np.empty(0, event_type(recipe))]
     if rows > bucket_rows(rows):
         for source in sources:

@@ -1,7 +1,5 @@
 """The labels of a past, each with the time at which it arrived."""
 
-import difflib
-
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -9,15 +7,15 @@ from pyspark.sql import types as T
 from rarecut.errors import RarecutError
 from rarecut.history import ARRIVAL, KIND, Recipe
 from rarecut.lake import times
+from rarecut.model.label_values import lists_bare_ids
 from rarecut.model.roles import LabelRules
+from rarecut.runtime.times import DATE_ALONE
+from rarecut.spark.history.features import micros_of
 from rarecut.spark.inputs.columns import column, require_columns
-from rarecut.spark.inputs.history import micros_of
 from rarecut.spark.inputs.kinds import UNREADABLE, label_kind
 from rarecut.spark.inputs.label_join import ID, LISTED, comparable_id
-from rarecut.spark.inputs.labels import read_label_table
 
 UNREADABLE_ARRIVAL = 2**62  # later than any row, so such a label is never used
-DATE_ALONE = r"^\s*\d{4}-\d\d?-\d\d?\s*$"
 
 
 def with_known_labels(
@@ -35,9 +33,8 @@ def with_known_labels(
     """
     if not recipe.uses_labels:
         return frame
-    listed = read_label_table(frame, [id, label, recipe.label_time], rules, label_table)
-    if listed is not None:
-        return _joined(frame, listed, recipe, rules, label, id)
+    if label_table is not None:
+        return _joined(frame, label_table, recipe, rules, label, id)
     if label is None or label not in frame.columns:
         return frame
     arrival = {ARRIVAL: _arrival(frame, recipe, "The table")} if recipe.label_time else {}
@@ -52,11 +49,9 @@ def _joined(
     require_columns(frame, [id])
     require_columns(listed, [id], "The label table")
     key = comparable_id(frame, listed, id)
-    # A chargeback list may be bare ids. A column of nearly the label's name is a mistyped one, though.
-    has_label = label and difflib.get_close_matches(label.lower(), [name.lower() for name in listed.columns], 1, 0.8)
-    if rules.positives_only and not has_label and not rules.positive:
+    if lists_bare_ids(listed.columns, label, rules):
         kind = F.lit(1)
-    elif label is None:
+    elif not label:
         raise RarecutError("The label table needs the name of its label column. Give it with --label.")
     else:
         kind = label_kind(listed, label, rules.positive, "The label table")

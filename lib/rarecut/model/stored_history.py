@@ -1,0 +1,60 @@
+"""What a model keeps of its history features, so that a night makes them as training did."""
+
+import warnings
+from datetime import date
+from typing import Any
+
+from rarecut.errors import RarecutError, RarecutWarning
+from rarecut.history.checks import Counts, check_past
+from rarecut.history.recipe import Recipe
+from rarecut.model.roles import LabelRules
+from rarecut.record import Record
+
+
+class StoredHistory(Record):
+    """`label` and `labels` are training's, as a retune may give the version others.
+
+    `positive_rate` and `closed_weekdays` say what training's past was like, for judging a shorter one.
+    """
+
+    recipe: Recipe
+    label: str
+    labels: LabelRules
+    positive_rate: float | None = None
+    closed_weekdays: tuple[int, ...] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        """All that history may read of a table, its id aside."""
+        labels = [self.label, self.recipe.label_time] if self.recipe.uses_labels else []
+        return [*self.recipe.columns, *filter(None, labels)]
+
+    def check(
+        self, counts: Counts, first: date, last: date, *, labelled: bool = True, warming_up: bool = False
+    ) -> dict[str, Any]:
+        """Warn of what the past lacks for these days, and give the entry for the summary."""
+        findings, messages = check_past(
+            self.recipe,
+            counts,
+            first,
+            last,
+            positive_rate=self.positive_rate,
+            closed=self.closed_weekdays,
+            warming_up=warming_up,
+        )
+        if self.recipe.uses_labels and not labelled:
+            messages.append(
+                f"The model's history uses the label {self.label!r}, but neither the rows nor their past have it, so "
+                "every key looks safer than it is. Give a --past that has that column."
+            )
+        for message in messages:
+            warnings.warn(message, RarecutWarning, stacklevel=4)
+        return findings
+
+
+def no_past(rows: int, time: str) -> str:
+    return f"{rows:,} row(s) have no {time!r}, so they are scored as if they had no past. Mend their times."
+
+
+def unused_past() -> RarecutError:
+    return RarecutError("--past was given, but this model uses no history. Leave it out, or train with --history.")

@@ -1,0 +1,110 @@
+"""History features for a pandas DataFrame or an Arrow table, read as Spark's side reads them."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rarecut.errors import RarecutError, RarecutWarning
+from rarecut.history import ARRIVAL, KIND, MICROS, Past, Recipe, day_counts, history_features
+from rarecut.history.checks import greatest_counts
+from rarecut.model.label_values import NO, YES, lists_bare_ids, plain_label, unreadable_label
+from rarecut.model.stored_history import StoredHistory, no_past
+from rarecut.runtime.columns import require_names
+from rarecut.runtime.frames import column_names, to_arrow
+from rarecut.runtime.inputs import is_text, plain
+from rarecut.runtime.times import DATE_ALONE, days_of, instants, readable_instants
+
+
+class KnownPast:
+    """Earlier rows and labels, prepared once for many calls. Either table may be None."""
+
+    def __init__(self, history: StoredHistory, id: str | None, past: Any, label_table: Any) -> None:
+        self.history, self.id = history, id
+        uses_table = label_table is not None and history.recipe.uses_labels
+        self._listed = self._listed_labels(label_table) if uses_table else None
+        table = None if past is None else self._events(past, "The past")
+        self._past = None if table is None else Past(history.recipe, table)
+        self._counts = {} if table is None else day_counts(history.recipe, table)
+        self._labelled = table is not None and KIND in table.column_names
+
+    def features(self, rows: Any) -> pa.Table:
+        """Warns of what the past lacks for these rows."""
+        recipe, table = self.history.recipe, self._events(rows, "The table")
+        recipe.require_free_names(column_names(rows))
+        if undated := table[MICROS].null_count:
+            warnings.warn(no_past(undated, recipe.time), RarecutWarning, stacklevel=3)
+        counts = day_counts(recipe, table)
+        if days := [day for day, count in counts.items() if count.rows]:
+            labelled = self._labelled or KIND in table.column_names
+            self.history.check(greatest_counts([counts, self._counts]), days[0], days[-1], labelled=labelled)
+        return history_features(recipe, table, self._past)
+
+    def _events(self, rows: Any, subject: str) -> pa.Table:
+        """The columns that `history_features` takes."""
+        history, recipe, present = self.history, self.history.recipe, column_names(rows)
+        require_names(present, recipe.columns, subject)
+        raw = to_arrow(rows, recipe.columns)
+        columns = {name: plain(raw[name]) for name in recipe.columns if name != recipe.time}
+        columns[MICROS] = readable_instants(recipe.time, raw[recipe.time], recipe.timezone).cast(pa.int64())
+        if self._listed is not None:
+            require_names(present, [self.id], subject)
+            places = _places(plain(to_arrow(rows, [str(self.id)])[0]), plain(self._listed["id"]))
+            columns |= {name: plain(self._listed[name]).take(places) for name in self._listed.column_names[1:]}
+            if history.labels.positives_only:
+                columns[KIND] = pc.if_else(places.is_null(), 0, columns[KIND])
+        elif recipe.uses_labels and history.label in present:
+            columns |= {KIND: self._kinds(rows)} | _arrivals(rows, recipe, subject)
+        return pa.table(columns)
+
+    def _listed_labels(self, table: Any) -> pa.Table:
+        """In an order that puts first the entry which counts for an id: a positive one, the earliest to arrive."""
+        history, present = self.history, column_names(table)
+        if self.id is None:
+            raise RarecutError("--label-table is joined on the id, and the model has none. Put the labels in the past.")
+        bare = lists_bare_ids(present, history.label, history.labels)
+        require_names(present, [self.id, None if bare else history.label], "The label table")
+        ids = to_arrow(table, [self.id])[0]
+        kinds = pa.repeat(1, len(ids)) if bare else self._kinds(table)
+        listed = pa.table({"id": ids, KIND: kinds} | _arrivals(table, history.recipe, "The label table"))
+        return listed.sort_by([(KIND, "descending"), *[(ARRIVAL, "ascending")] * bool(history.recipe.label_time)])
+
+    def _kinds(self, rows: Any) -> pa.Array:
+        """1 for any rare kind."""
+        label, rare = self.history.label, [plain_label(name) for name in self.history.labels.positive]
+
+        def kind(value: Any) -> int | None:
+            if value != value or not (text := plain_label(value)):
+                return None
+            if not rare and text not in (*NO, *YES):
+                raise unreadable_label(label, value)
+            return int(text in (rare or YES))
+
+        values = plain(to_arrow(rows, [label])[0])
+        distinct = values.drop_null().unique()
+        return pa.array(map(kind, distinct.to_pylist()), pa.int64()).take(pc.index_in(values, distinct))
+
+
+def _arrivals(rows: Any, recipe: Recipe, subject: str) -> dict[str, pa.Array]:
+    """A label dated with a day alone may have come at its last instant."""
+    if not (name := recipe.label_time):
+        return {}
+    require_names(column_names(rows), [name], subject)
+    values, zone = plain(to_arrow(rows, [name])[0]), recipe.timezone
+    arrived = readable_instants(name, values, zone)
+    next_day = pc.add(days_of(arrived, zone).cast(pa.int32()), pa.scalar(1, pa.int32())).cast(pa.date32())
+    end_of_day = pc.subtract(instants(name, next_day, zone).cast(pa.int64()), 1)
+    alone = pc.match_substring_regex(values, DATE_ALONE) if is_text(values.type) else pa.types.is_date(values.type)
+    return {ARRIVAL: pc.if_else(alone, end_of_day, arrived.cast(pa.int64()))}
+
+
+def _places(ids: pa.Array, listed: pa.Array) -> pa.Array:
+    """Where each id is first listed. Beside whole numbers, the text "007" is 7."""
+    sides: Sequence[pa.Array] = ids, listed
+    if ids.type != listed.type:
+        sides = [side.cast(pa.string()) for side in sides]
+        if is_text(ids.type) != is_text(listed.type):
+            sides = [pc.replace_substring_regex(pc.utf8_trim(side, " "), r"^0+(\d+)$", r"\1") for side in sides]
+    return pc.index_in(sides[0], sides[1], skip_nulls=True)

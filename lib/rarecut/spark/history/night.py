@@ -1,0 +1,37 @@
+"""A night's rows with the history features that its model was trained on."""
+
+import warnings
+from collections.abc import Sequence
+from datetime import date
+from functools import partial
+
+from rarecut.errors import RarecutWarning
+from rarecut.model.stored_history import no_past, unused_past
+from rarecut.model.version import Model
+from rarecut.runtime.columns import kept_names
+from rarecut.spark.history.past import with_past
+from rarecut.spark.inputs.columns import column
+from rarecut.spark.inputs.days import undated
+from rarecut.spark.inputs.night import Night, Source
+
+
+def with_night_history(night: Night, source: Source, model: Model, day: date | None, keep: Sequence[str]) -> Night:
+    """The features are lazy. A model without history gets the night back as it is."""
+    if (history := model.history) is None or model.scorer is None:
+        if source.past is not None:
+            raise unused_past()
+        return night
+    rows, recipe = night.rows, history.recipe
+    recipe.require_free_names(rows.columns)
+    needed = {*kept_names([*rows.columns, *recipe.names], model, keep, "_rarecut_"), *model.scorer.space.columns}
+    rows = rows.select(*(column(name) for name in rows.columns if name in {*needed, *history.columns}))
+
+    is_whole = source.past is None and day is None and not source.where
+    featured = with_past(rows, None if is_whole else partial(source.read_past, model), history, model.roles.id)
+    summary = dict(night.summary)
+    if day is None and (count := rows.where(undated(rows, recipe.time, recipe.timezone)).count()):
+        warnings.warn(no_past(count, recipe.time), RarecutWarning, stacklevel=3)
+        summary["undated"] = count
+    if days := featured.days:
+        summary["history"] = history.check(featured.counts, days[0], days[-1], labelled=featured.labelled)
+    return Night(featured.rows, summary)

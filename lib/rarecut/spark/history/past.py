@@ -1,0 +1,77 @@
+"""Rows with their history features, and what their past was like."""
+
+import os
+from collections.abc import Callable
+from datetime import date
+from typing import Any, NamedTuple
+
+from pyspark.sql import DataFrame
+
+from rarecut.errors import RarecutError
+from rarecut.history import ARRIVAL, KIND, DayCount
+from rarecut.history.checks import greatest_counts
+from rarecut.lake import read_table
+from rarecut.model.stored_history import StoredHistory
+from rarecut.spark.history.counts import day_counts
+from rarecut.spark.history.features import with_history
+from rarecut.spark.history.labels import with_known_labels
+from rarecut.spark.inputs.columns import column, require_columns
+from rarecut.spark.inputs.days import within_days
+from rarecut.spark.inputs.labels import read_label_table
+
+ReadPast = Callable[[date, date], DataFrame]  # a table that holds at least the rows from one day to another
+
+
+class Featured(NamedTuple):
+    """`days` are the rows' own, in order. `counts` are of the rows and their past together."""
+
+    rows: DataFrame
+    days: list[date]
+    counts: dict[date, DayCount]
+    labelled: bool
+
+
+def with_past(
+    rows: DataFrame,
+    read_past: ReadPast | None,
+    history: StoredHistory,
+    id: str | None,
+    label_table: DataFrame | None = None,
+) -> Featured:
+    """Check the times and labels now; the features are lazy. Of the past, only what the windows reach is read."""
+    recipe = history.recipe
+    require_columns(rows, recipe.columns)
+    if recipe.uses_labels:
+        label_table = read_label_table(rows, [id, history.label, recipe.label_time], history.labels, label_table)
+
+    def labelled(frame: DataFrame) -> DataFrame:
+        return with_known_labels(frame, recipe, history.labels, label=history.label, id=id, label_table=label_table)
+
+    frames = [labelled(rows)]
+    counts = [day_counts(recipe, frames[0])]
+    days = [day for day, count in counts[0].items() if count.rows]
+    if read_past and days:
+        span = recipe.first_day_seen(days[0]), days[-1]
+        past = read_past(*span)
+        require_columns(past, recipe.columns, "The past")
+        needed = [name for name in past.columns if name in (id, *history.columns)]
+        past = past.where(within_days(past, recipe.time, recipe.timezone, *span)).select(*map(column, needed))
+        frames.append(labelled(past))
+        counts.append(day_counts(recipe, frames[1]))
+    size = sum(count.rows for by_day in counts for count in by_day.values())
+    featured = with_history(frames[0], recipe, *frames[1:], size=size)
+    featured = featured.drop(*{KIND, ARRIVAL} - {*rows.columns})
+    return Featured(featured, days, greatest_counts(counts), any(KIND in frame.columns for frame in frames))
+
+
+def require_table(past: object) -> None:
+    if not (past is None or isinstance(past, str | os.PathLike) or hasattr(past, "sparkSession")):
+        raise RarecutError(f"--past is a {type(past).__name__}. Give a Spark DataFrame, a path or a catalog name.")
+
+
+def as_frame(past: Any, like: DataFrame, history: StoredHistory) -> DataFrame:
+    """A past that was given as a DataFrame or by its name."""
+    require_table(past)
+    if isinstance(past, str | os.PathLike):
+        return read_table(like.sparkSession, past, timezone=history.recipe.timezone, names=history.columns)
+    return past
