@@ -56,15 +56,15 @@ def least_nprobe(qualifies, nlist, guess=1):
     return low + 1 + bisect_left(range(low + 1, high), True, key=qualifies)
 
 
-def fastest_knn(workload, exact, suspects, nlists=None):
+def fastest_knn(workload, exact, near_rare, nlists=None):
     """The index, its nprobe and its build time.
 
-    Every nlist is tuned on a sample of the `suspects`, the checked rows with a rare row anywhere near. The fastest is
+    Every nlist is tuned on a sample of the `near_rare`, the checked rows with a rare row anywhere near. The fastest is
     then tuned again on all checked rows. FAISS does not share ties, so among many of them no setting qualifies;
     it then gets its fastest of all, one probe.
     """
     queries, labels, k = workload.queries[workload.checked], workload.labels, workload.k
-    sample = suspects[:: len(suspects) // TUNING_ROWS + 1]
+    sample = near_rare[:: len(near_rare) // TUNING_ROWS + 1]
     candidates = []
     for nlist in nlists or list_counts(len(labels)):
         building, index = timed(lambda nlist=nlist: build(workload.reference, nlist))

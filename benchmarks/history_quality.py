@@ -56,7 +56,9 @@ def scores_of(spark, raw, folder):
     }
     found = {name: each.select("id", "score").toPandas().set_index("id").score[test.id] for name, each in found.items()}
 
-    featured = rs.add_history(table.where("split IS NOT NULL"), past=table, **roles, **history).toPandas().set_index("id")
+    featured = (
+        rs.add_history(table.where("split IS NOT NULL"), past=table, **roles, **history).toPandas().set_index("id")
+    )
     sides = featured[featured.split == "train"].sort_index(), featured.loc[test.id]
     found["boosted trees, same features"] = tree_scores(Table(*sides, model.summary["features"]))
     return test, {name: np.asarray(scores) for name, scores in found.items()}

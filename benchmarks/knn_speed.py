@@ -40,11 +40,11 @@ def row(workload, search, building, seconds, scores, exact):
 def compare(workload, target, nlists):
     model = KNNClassifier(workload.k, scaling="none", n_jobs=2)
     building, _ = timed(lambda: model.fit(workload.reference, workload.labels))
-    exact, suspects = exact_scores(model, workload)
+    exact, near_rare = exact_scores(model, workload)
     print(
         f"{workload.name}: exact scores equal FAISS's flat search on {agreement_with_flat_search(workload, exact):.1%}"
     )
-    index, nprobe, peer_building = faiss_peer.fastest_knn(workload, exact, suspects, nlists)
+    index, nprobe, peer_building = faiss_peer.fastest_knn(workload, exact, near_rare, nlists)
 
     ours, scores = timed(lambda: model.predict_proba(workload.queries)[:, 1], repeats=3)
     theirs, peer_scores = timed(

@@ -23,7 +23,7 @@ is_later = day_of(table, notebook["time"], "UTC") >= notebook["first_scored"]
 # MAGIC %md
 # MAGIC ## Train
 # MAGIC Every other column is a feature. rarecut chooses the scorer, k and the scaling on held-out rows, then the cut
-# MAGIC with the best F1. Naming the time and the group stops a card, or a burst of fraud, from vouching for itself.
+# MAGIC with the best F1. Naming the time and the group keeps a row from being scored by its own card or burst.
 
 # COMMAND ----------
 

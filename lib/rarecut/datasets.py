@@ -95,7 +95,12 @@ COMPROMISED_SHARE, COMPROMISED_DAYS, COMPROMISED_FRAUD = 0.004, 28, 0.9
 
 
 def payments(
-    days: int = 90, per_day: int = 500, cards: int | None = None, merchants: int | None = None, seed: int = 0
+    days: int = 90,
+    per_day: int = 500,
+    cards: int | None = None,
+    merchants: int | None = None,
+    seed: int = 0,
+    first_day: str = "2025-01-01",
 ) -> pa.Table:
     """Make raw card payments whose fraud shows mainly against the past.
 
@@ -105,12 +110,13 @@ def payments(
     Parameters
     ----------
     days : int
-        From 2025-01-01.
     per_day : int
         The mean number of payments a day.
     cards, merchants : int, optional
         By default, as many of each as there are payments a day.
     seed : int
+    first_day : str
+        As YYYY-MM-DD.
 
     Returns
     -------
@@ -154,7 +160,7 @@ def payments(
 
     table = pa.table(
         {
-            "time": pa.array(FIRST_DAY + seconds).cast(pa.timestamp("us", "UTC")),
+            "time": pa.array(np.datetime64(first_day, "s") + seconds).cast(pa.timestamp("us", "UTC")),
             "card": named("card", card),
             "merchant": named("shop", merchant),
             "amount": (usual * spend * random.lognormal(0, 0.4, rows)).round(2),

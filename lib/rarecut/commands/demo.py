@@ -16,7 +16,7 @@ from rarecut.filesystem import files
 
 NAMES = ("transactions.parquet", "model", "scored", "report.html")
 MARK = {b"made_by": b"rarecut demo"}
-FIRST_SCORED = "2025-04-11 00:00:00Z"
+FIRST_SCORED = "2025-02-10 00:00:00Z"
 ALERTS_PER_DAY = 6
 
 
@@ -26,7 +26,7 @@ def run_demo(settings: flags.Demo) -> dict[str, Any]:
         data, model, scored, report = (files.join(folder, name) for name in NAMES)
         refuse_other_files(folder)
         finish.enter_context(spark_session(verbose=bool(settings.verbose)))
-        table, sink = payments(days=120), pa.BufferOutputStream()
+        table, sink = payments(days=100, first_day="2024-11-22"), pa.BufferOutputStream()
         pq.write_table(table.replace_schema_metadata(MARK), sink)
         files.write_bytes(data, sink.getvalue().to_pybytes())
 

@@ -53,8 +53,8 @@ def threshold_lines(threshold: Summary) -> Lines:
     ties = f", and {percent(p)} of those at it" if p else ""
     yield entry("cut", f"flag scores of {t} and up" if p == 1 else f"flag scores above {t}{ties}")
     interval = threshold["intervals"].get("value")
-    doubt = f" (95% interval {' to '.join(number(float(end)) for end in interval)})" if interval else ""
-    yield entry("goal", f"{threshold['measure']} = {number(float(threshold['value']))}{doubt}")
+    margin = f" (95% interval {' to '.join(number(float(end)) for end in interval)})" if interval else ""
+    yield entry("goal", f"{threshold['measure']} = {number(float(threshold['value']))}{margin}")
     yield entry("expect", rates(threshold))
 
 
@@ -206,7 +206,7 @@ def minute(time: str) -> str:
 
 
 def demo_lines(summary: Summary) -> Lines:
-    yield f"Made {summary['rows']:,} raw card payments over 120 days: 100 to learn from, and 20 to try it on.\n"
+    yield f"Made {summary['rows']:,} raw card payments over 100 days: 80 to learn from, and 20 to try it on.\n"
     yield from train_lines(summary["train"] | {"version": None})
     yield ""
     yield from [*score_lines(summary["score"])][: None if summary["out"] else -1]

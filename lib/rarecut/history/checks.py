@@ -12,10 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rarecut.history.events import ARRIVAL, KIND, MICROS
+from rarecut.history.label_gaps import CHANCE, runs_without_positives
 from rarecut.history.recipe import Recipe
 
-CHANCE = 1e-4  # An absence that is likelier than this is not reported: the checks run every night.
-POSITIVES_FOR_A_RATE = 20
 # What training must keep when it leaves out warm-up days.
 ENOUGH_DAYS, ENOUGH_ROWS, ENOUGH_POSITIVES = 7, 1000, 100
 MOST_SPANS_SHOWN = 6
@@ -163,17 +162,17 @@ def check_past(
     if before and not warming_up:
         warnings.append(
             f"The past begins on {begins}, but the history of {first} reaches back to {needed_from}: it lacks "
-            f"{_listed(before)}. Counts are too low and keys look new, which shifts the scores. Give the earlier rows "
-            "in the input, or with --past."
+            f"{day_spans(before)}. Counts are too low and keys look new, which shifts the scores. Give the earlier "
+            "rows in the input, or with --past."
         )
     if missing:
         warnings.append(
-            f"The past has no rows on {_listed(missing)}. Counts over those days are too low, which shifts the scores. "
-            "Load the missing days, and run again."
+            f"The past has no rows on {day_spans(missing)}. Counts over those days are too low, which shifts the "
+            "scores. Load the missing days, and run again."
         )
     if silent:
         warnings.append(
-            f"The past has no positive label on {_listed(silent)}, where some should be known by now. If labels have "
+            f"The past has no positive label on {day_spans(silent)}, where some should be known by now. If labels have "
             "stopped arriving, every key looks safer than it is. Check the labels' feed."
         )
     days = {"days_before_past": before, "missing_days": missing, "days_without_positives": silent}
@@ -224,7 +223,7 @@ def warm_up(recipe: Recipe, past: Counts, training: Counts) -> tuple[dict[str, A
         )
     if kept:
         messages.append(
-            f"The windows are not full until {full_from}, but too little would remain without {_listed(kept)}, so "
+            f"The windows are not full until {full_from}, but too little would remain without {day_spans(kept)}, so "
             "training uses those days. Give more past, or shorter --windows."
         )
     findings = {
@@ -247,27 +246,13 @@ def _days_without_positives(
         for day in sorted(counts)
         if first <= day and (last - day).days > (recipe.label_delay or 0) and (counts[day].rows or by_arrival)
     ]
-    rows = np.array([counts[day].rows for day in days])
-    positives = np.array([counts[day].arrived if by_arrival else counts[day].positives for day in days])
-    if not rows.sum():
-        return []
-    if not positives.any() and training_rate is None:
+    rows = [counts[day].rows for day in days]
+    positives = [counts[day].arrived if by_arrival else counts[day].positives for day in days]
+    if sum(rows) and not any(positives) and training_rate is None:
         return days
-    silent = []
-    for empty, places in groupby(range(len(days)), lambda place: positives[place] == 0):
-        run = list(places)
-        # The labels of the first days read are still on their way, and those of earlier rows were not read.
-        if not empty or (by_arrival and run[0] == 0 and positives.any()):
-            continue
-        other_rows, others = np.delete(rows, run), np.delete(positives, run)
-        rate = others.sum() / max(other_rows.sum(), 1)
-        # Fraud comes in clusters, so a day's count varies more than Poisson's: take it as negative binomial.
-        dispersion = max(((others - rate * other_rows) ** 2).sum() / max(others.sum(), 1), 1.001)
-        if others.sum() < POSITIVES_FOR_A_RATE and training_rate is not None:
-            rate = training_rate
-        if dispersion ** (-rate * rows[run].sum() / (dispersion - 1)) < CHANCE:
-            silent += [days[place] for place in run]
-    return silent
+    runs = runs_without_positives(rows, positives, training_rate)
+    # The labels of the first days read are still on their way, and those of earlier rows were not read.
+    return [days[place] for run in runs if not (by_arrival and run[0] == 0 and any(positives)) for place in run]
 
 
 def _days(first: date, last: date) -> list[date]:
@@ -280,6 +265,7 @@ def _spans(days: list[date]) -> list[list[date]]:
     return [[day for _, day in span] for _, span in grouped]
 
 
-def _listed(days: list[date]) -> str:
+def day_spans(days: list[date]) -> str:
+    """Ascending days for a message, such as "2025-01-01 to 2025-01-03, 2025-01-07"."""
     spans = [str(span[0]) if len(span) == 1 else f"{span[0]} to {span[-1]}" for span in _spans(days)]
     return ", ".join(spans[:MOST_SPANS_SHOWN]) + (f", ... ({len(days)} days)" if len(spans) > MOST_SPANS_SHOWN else "")

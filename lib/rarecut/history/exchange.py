@@ -31,7 +31,7 @@ BYTES_AT_ONCE = 16 << 20
 Batches = Iterator[pa.RecordBatch]
 
 
-class Rows(NamedTuple):
+class CarriedEvents(NamedTuple):
     """Events, and the columns of those that are wanted, in the same order. With none wanted there are no columns."""
 
     events: Events
@@ -56,12 +56,12 @@ def send_rows(
     `carried` names the columns that wanted rows keep. A separate past has none.
     """
 
-    def read(batch: pa.RecordBatch) -> Rows:
+    def read(batch: pa.RecordBatch) -> CarriedEvents:
         named = pa.table({name: batch[place] for name, place in inputs.items()})
         events = to_events(buckets.recipe, named, from_past=carried is None)
         if carried is None:
-            return Rows(events, None)
-        return Rows(events, pa.Table.from_batches([batch]).select(carried))
+            return CarriedEvents(events, None)
+        return CarriedEvents(events, pa.Table.from_batches([batch]).select(carried))
 
     return _send((read(batch) for batch in batches if batch.num_rows), buckets)
 
@@ -79,19 +79,19 @@ def finish(pieces: Iterable[pa.RecordBatch], here: Buckets, names: Sequence[str]
         yield from pa.table([*columns.columns, hours], list(names)).combine_chunks().to_batches()
 
 
-def _with_features(pieces: Iterable[pa.RecordBatch], here: Buckets) -> Iterator[Rows]:
+def _with_features(pieces: Iterable[pa.RecordBatch], here: Buckets) -> Iterator[CarriedEvents]:
     for _, parcels in groupby(_parcels(pieces), lambda parcel: parcel.bucket):
         yield from _bucket_with_features(parcels, here.recipe, here.key)
 
 
-def _bucket_with_features(parcels: Iterable[Parcel], recipe: Recipe, key: Key) -> Iterator[Rows]:
+def _bucket_with_features(parcels: Iterable[Parcel], recipe: Recipe, key: Key) -> Iterator[CarriedEvents]:
     sections = (section for _, section in groupby(parcels, lambda parcel: parcel.has_columns))
     events = np.frombuffer(b"".join(parcel.body for parcel in next(sections)), event_type(recipe))
     if key == recipe.keys[0]:
         events = without_overlap(events)
     if key != recipe.keys[-1]:
         others, at_once = np.flatnonzero(~(events["wanted"] | events["copy"])), BYTES_AT_ONCE // events.itemsize
-        yield from (Rows(events.take(others[i : i + at_once]), None) for i in range(0, len(others), at_once))
+        yield from (CarriedEvents(events.take(others[i : i + at_once]), None) for i in range(0, len(others), at_once))
     if not events["wanted"].any():
         return
     features, wanted, done = key_features(recipe, key, events), np.flatnonzero(events["wanted"]), 0
@@ -99,11 +99,11 @@ def _bucket_with_features(parcels: Iterable[Parcel], recipe: Recipe, key: Key) -
         table = pa.Table.from_batches(bundle)
         span = slice(done, done + table.num_rows)
         columns = [*table.columns, *(as_column(values[span].copy()) for values in features)]
-        yield Rows(events.take(wanted[span]), pa.table(columns, [*table.column_names, *recipe.names_of(key)]))
+        yield CarriedEvents(events.take(wanted[span]), pa.table(columns, [*table.column_names, *recipe.names_of(key)]))
         done = span.stop
 
 
-def _send(parts: Iterable[Rows], buckets: Buckets) -> Batches:
+def _send(parts: Iterable[CarriedEvents], buckets: Buckets) -> Batches:
     number = secrets.randbits(61) * 2  # Parcel numbers only have to differ between tasks.
     for events, columns in _bundled(parts):
         assigned, copied, copy_buckets = buckets.assign(events)
@@ -147,12 +147,12 @@ def _parcels(pieces: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
         yield Parcel(parts[0]["bucket"][0].as_py(), parts[0]["has_columns"][0].as_py(), body)
 
 
-def _bundled(parts: Iterable[Rows]) -> Iterator[Rows]:
+def _bundled(parts: Iterable[CarriedEvents]) -> Iterator[CarriedEvents]:
     """Consecutive parts joined, about BYTES_AT_ONCE at a time."""
 
-    def join(bundle: list[Rows]) -> Rows:
+    def join(bundle: list[CarriedEvents]) -> CarriedEvents:
         tables = [part.columns for part in bundle if part.columns is not None]
-        return Rows(joined([part.events for part in bundle]), pa.concat_tables(tables) if tables else None)
+        return CarriedEvents(joined([part.events for part in bundle]), pa.concat_tables(tables) if tables else None)
 
     bundle, size = [], 0
     for part in parts:

@@ -128,12 +128,12 @@ def _impossible_days(cells: pa.Array) -> list[str]:
     return wrong
 
 
-def column_type(tally: CellForms, name: str, uri: str, known: str | None = None) -> str:
+def column_type(cell_forms: CellForms, name: str, uri: str, known: str | None = None) -> str:
     """The Spark type that holds every cell exactly, or an error where text would be a misreading.
 
     `known` is the model's type for the column, or "day" for the time column of a night, whose stray cells become null.
     """
-    forms = tally.forms
+    forms = cell_forms.forms
     if known == "day" and forms & TIMES and not forms <= TIMES | {"other_date"}:
         forms &= TIMES
     if known == "number" and forms <= NUMBERS | {"boolean"} and forms & {"padded", "huge", "boolean"}:
@@ -150,16 +150,16 @@ def column_type(tally: CellForms, name: str, uri: str, known: str | None = None)
     if forms == {"boolean"}:
         return "boolean"
     if known != "ignored":
-        _refuse_misreading(tally, forms, name, uri, known)
+        _refuse_misreading(cell_forms, forms, name, uri, known)
     return "string"
 
 
-def _refuse_misreading(tally: CellForms, forms: set[str], name: str, uri: str, known: str | None) -> None:
+def _refuse_misreading(cell_forms: CellForms, forms: set[str], name: str, uri: str, known: str | None) -> None:
     is_typed = known in ("number", "time")
 
     def message(form: str, problem: str) -> str:
         as_text = f" If the column really is text, add --csv-option {shlex.quote('text=' + name)}."
-        return f"Column {name!r} of {uri} holds {tally.examples[form]!r}, {problem}.{'' if is_typed else as_text}"
+        return f"Column {name!r} of {uri} holds {cell_forms.examples[form]!r}, {problem}.{'' if is_typed else as_text}"
 
     if "other_date" in forms and forms <= TIMES | {"other_date"}:
         way_out = "--csv-option dateFormat=d/M/yyyy or --csv-option 'timestampFormat=d/M/yyyy H:mm:ss'"
@@ -173,15 +173,15 @@ def _refuse_misreading(tally: CellForms, forms: set[str], name: str, uri: str, k
         raise RarecutError(message(form, f"a number in a local style. Use {', or '.join(ways)}, and one style only"))
     if spelt <= {"comma_decimal", "point_decimal", "dressed"}:
         raise RarecutError(message("dressed", "a number with a unit or an unusual sign. Write it plainly, as -12.5"))
-    usual, what = max((NUMBERS, "numbers"), (TIMES, "dates"), key=lambda family: tally.among(family[0]))
+    usual, what = max((NUMBERS, "numbers"), (TIMES, "dates"), key=lambda family: cell_forms.among(family[0]))
     if is_typed:
         usual, what = (NUMBERS | {"boolean"}, "numbers") if known == "number" else (TIMES, "dates")
-    elif tally.among(usual) < tally.among(forms - usual):
+    elif cell_forms.among(usual) < cell_forms.among(forms - usual):
         return
     stray = min(forms - usual)
     advice = message(stray, f"among {what}. Mend the cell, or delete its row if that is a total, units or a header")
     # Whole numbers beside a few words are often codes, such as seat 12 and seat 12A.
-    example = tally.examples[stray]
+    example = cell_forms.examples[stray]
     no_codes = is_typed or what == "dates" or forms & {"pointed", "fraction"}
     if no_codes or example == name or NOT_A_RECORD.fullmatch(example):
         raise RarecutError(advice + " If it stands for a gap, add --csv-option nullValue= and the word.")

@@ -49,39 +49,46 @@ def read_csv(spark: SparkSession, listing: Listing, given: Mapping[str, object],
     with explained(f"read {uri}", "Check each --csv-option."):
         decimal = _decimal_mark(spark, options["locale"]) if "locale" in options else None
         text = _as_text(spark, listing, layout, options)
-        tallies = _survey(text, decimal)
+        forms_by_column = _survey(text, decimal)
         # Spark cannot split a file whose values span lines among tasks, so it is told of those only on evidence.
-        is_torn = tallies[RAGGED].counts or any("closing_quote" in tally.counts for tally in tallies.values())
+        is_torn = forms_by_column[RAGGED].counts or any(
+            "closing_quote" in cell_forms.counts for cell_forms in forms_by_column.values()
+        )
         if is_torn and "multiLine" not in options and _break_lines(listing.parts, options):
             text = _as_text(spark, listing, layout, options | {"multiLine": "true"})
-            tallies = _survey(text, decimal)
-    if (ragged := tallies[RAGGED]).counts and "mode" not in options:
+            forms_by_column = _survey(text, decimal)
+    if (ragged := forms_by_column[RAGGED]).counts and "mode" not in options:
         raise RarecutError(
             f"{ragged.counts.total()} row(s) of {uri} do not have the header's {len(names)} fields, such as "
             f"{min(ragged.examples.values())!r}. Delete notes and totals, quote any value that holds "
             f"{options['sep']!r}, and close every quote. For quotes written as \\\", add --csv-option 'escape=\\'."
         )
     # pandas leaves the first column, its index, unnamed.
-    if unnamed := [n for n, name in enumerate(names) if n and not name and tallies[f"_c{n}"].counts]:
+    if unnamed := [n for n, name in enumerate(names) if n and not name and forms_by_column[f"_c{n}"].counts]:
         raise header_error(uri, f"column {unnamed[0] + 1} has values and no name")
-    as_text = _text_columns(names, options) if any(tally.counts for tally in tallies.values()) else names
+    as_text = (
+        _text_columns(names, options) if any(cell_forms.counts for cell_forms in forms_by_column.values()) else names
+    )
     columns = []
     for position, name in enumerate(names):
         source = f"_c{position}"
-        tally, known = tallies[source], wanted.type_of(name or source)
-        if "undecoded" in tally.counts and "encoding" not in options and known != "ignored":
-            raise encoding_error(uri, f"column {name!r} holds {tally.examples['undecoded']!r}")
-        if not name and not tally.counts:
+        cell_forms, known = forms_by_column[source], wanted.type_of(name or source)
+        if "undecoded" in cell_forms.counts and "encoding" not in options and known != "ignored":
+            raise encoding_error(uri, f"column {name!r} holds {cell_forms.examples['undecoded']!r}")
+        if not name and not cell_forms.counts:
             continue  # a separator at the end of each line
         if wanted.gives_days(name) and known in (None, "time", "ignored"):
             known = "day"
         if known == "text" or (name in as_text and known not in ("number", "time")):
             typed = F.col(source)
-        elif known != "number" and (dates := _patterned_dates(text, source, tally, options, name, known)) is not None:
+        elif (
+            known != "number"
+            and (dates := _patterned_dates(text, source, cell_forms, options, name, known)) is not None
+        ):
             typed = dates
         else:
-            kind = column_type(tally, name or source, uri, known)
-            typed = _cast(F.col(source), tally, kind, decimal, wanted.timezone)
+            kind = column_type(cell_forms, name or source, uri, known)
+            typed = _cast(F.col(source), cell_forms, kind, decimal, wanted.timezone)
         columns.append(typed.alias(name or source))
     own = {name.lower() for name in names}
     return text.select(*columns, *(column(f.name) for f in listing.partitions if f.name.lower() not in own))
@@ -144,19 +151,21 @@ def _survey(text: DataFrame, decimal: str | None) -> dict[str, CellForms]:
     names = text.columns[: text.columns.index(RAGGED) + 1]
 
     def survey_partition(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        tallies = {name: CellForms() for name in names}
+        forms_by_column = {name: CellForms() for name in names}
         for batch in batches:
-            for name, tally in tallies.items():
-                tally.add(batch[name], decimal)
-        found = [(name, form, n, t.examples[form]) for name, t in tallies.items() for form, n in t.counts.items()]
+            for name, cell_forms in forms_by_column.items():
+                cell_forms.add(batch[name], decimal)
+        found = [
+            (name, form, n, t.examples[form]) for name, t in forms_by_column.items() for form, n in t.counts.items()
+        ]
         if found:
             yield pa.record_batch(list(map(list, zip(*found, strict=True))), ["name", "form", "cells", "example"])
 
     partial = text.select(names).mapInArrow(survey_partition, "name string, form string, cells long, example string")
-    tallies: dict[str, CellForms] = defaultdict(CellForms)
+    forms_by_column: dict[str, CellForms] = defaultdict(CellForms)
     for name, *finding in partial.groupBy("name", "form").agg(F.sum("cells"), F.min("example")).collect():
-        tallies[name].note(*finding)
-    return tallies
+        forms_by_column[name].note(*finding)
+    return forms_by_column
 
 
 def _text_columns(names: list[str], options: Mapping[str, str]) -> list[str]:
@@ -172,10 +181,10 @@ def _text_columns(names: list[str], options: Mapping[str, str]) -> list[str]:
 
 
 def _patterned_dates(
-    text: DataFrame, source: str, tally: CellForms, options: Mapping[str, str], name: str, known: str | None
+    text: DataFrame, source: str, cell_forms: CellForms, options: Mapping[str, str], name: str, known: str | None
 ) -> Column | None:
     """The column as dates or times, if its cells follow the user's dateFormat or timestampFormat."""
-    forms = set(tally.counts) - {"missing"}
+    forms = set(cell_forms.counts) - {"missing"}
     patterns = {key: options[key] for key in ("dateFormat", "timestampFormat") if key in options}
     if not patterns or not forms or forms <= TIMES:
         return None
@@ -193,7 +202,7 @@ def _patterned_dates(
             misfit = text.where(must_fit & parsed.isNull()).select(cell).first()
         if misfit is None:
             return parsed
-    if misfit and known != "ignored" and "other_date" in forms and tally.forms <= TIMES | {"other_date"}:
+    if misfit and known != "ignored" and "other_date" in forms and cell_forms.forms <= TIMES | {"other_date"}:
         tried = " or ".join(f"{key}={pattern}" for key, pattern in patterns.items())
         raise RarecutError(f"Column {name!r} holds {misfit[0]!r}, which does not fit {tried}. Mend that --csv-option.")
     return None
@@ -203,16 +212,16 @@ def _filled(cell: Column) -> Column:
     return F.when(~F.trim(cell).rlike(f"^({MISSING})?$"), F.trim(cell))
 
 
-def _cast(cell: Column, tally: CellForms, kind: str, decimal: str | None, zone: str) -> Column:
+def _cast(cell: Column, cell_forms: CellForms, kind: str, decimal: str | None, zone: str) -> Column:
     if kind == "string":
         return cell
     value = _filled(cell)
-    if kind == "double" and "boolean" in tally.forms:
+    if kind == "double" and "boolean" in cell_forms.forms:
         value = F.when(F.lower(value) == "true", "1").when(F.lower(value) == "false", "0").otherwise(value)
-    if kind in TIMES and "respelt" in tally.counts:
+    if kind in TIMES and "respelt" in cell_forms.counts:
         for pattern, replacement in TO_ISO:
             value = F.regexp_replace(value, pattern, replacement.replace("\\", "$"))
-    if kind in TIMES and tally.forms - TIMES:
+    if kind in TIMES and cell_forms.forms - TIMES:
         value = F.regexp_extract(value, f"^{DAY}({CLOCK}({ZONE})?)?$", 0)
         value = F.when(F.try_to_timestamp(F.substring(value, 1, 10)).isNotNull(), value)
     if kind in ("bigint", "double") and decimal:

@@ -25,7 +25,7 @@ from rarecut.runtime.neighbor_search import Encode, IndexSearch
 from rarecut.runtime.times import days_of, readable_instants
 from rarecut.runtime.training import Cut, FitWeights, LeftOutScores
 from rarecut.snn import SNNWeights
-from rarecut.snn.checking import PredictionCounts, tally
+from rarecut.snn.checking import PredictionCounts, count_cells
 from rarecut.snn.losses import LabelledDistances
 from rarecut.snn.training import Training
 from rarecut.store.index_files import StoredIndex
@@ -159,7 +159,7 @@ class MemoryDistances:
         return [fit(subset) for subset in drawn if subset.has_both_sides(common=1)]
 
     def count_predictions(self, candidates: list[SNNWeights]) -> list[PredictionCounts]:
-        return [PredictionCounts.of(weights, *tally(weights, self.rows)) for weights in candidates]
+        return [PredictionCounts.of(weights, *count_cells(weights, self.rows)) for weights in candidates]
 
 
 def _unique_ids(rows: pa.Table, id: str) -> list[str]:

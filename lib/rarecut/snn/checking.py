@@ -14,7 +14,7 @@ from rarecut.thresholds.arithmetic import LAST_BIN, bin_position, from_digits, t
 DIGITS = len(to_digits(1.0, np))
 
 
-def tally(weights: SNNWeights, rows: LabelledDistances) -> tuple[Ints, Ints]:
+def count_cells(weights: SNNWeights, rows: LabelledDistances) -> tuple[Ints, Ints]:
     """Cells (class, predicted class, and under the ROC loss the score's bin), and the digits of each one's weight."""
     predicted, bins = weights.predict(rows.distances, rows.at_zero), np.zeros_like(rows.kinds)
     if weights.by_margin:

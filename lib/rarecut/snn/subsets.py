@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from rarecut.snn.checking import DIGITS, tally
+from rarecut.snn.checking import DIGITS, count_cells
 from rarecut.snn.losses import LabelledDistances
 from rarecut.snn.training import Training
 from rarecut.snn.weights import SNNWeights
@@ -51,7 +51,7 @@ def tally_batches(
     for batch in filter(len, batches):
         rows = _rows(pa.Table.from_batches([batch]), shape)
         for number, weights in enumerate(candidates):
-            cells, digits = tally(weights, rows)
+            cells, digits = count_cells(weights, rows)
             yield pa.RecordBatch.from_arrays([np.full(len(cells), number), cells, *digits], TALLY_COLUMNS)
 
 
