@@ -62,7 +62,8 @@ def compare(given, folder):
         name: ProcessPoolExecutor(1, get_context("spawn"), start, (str(lib.resolve()),)) for name, lib in libs.items()
     }
     lines = []
-    for job, command in JOBS.items():
+    for job in given.jobs:
+        command = JOBS[job]
         seconds = {name: [] for name in sides}
         for turn in range(given.repeats):
             for name in sorted(sides, reverse=turn % 2):
@@ -84,5 +85,6 @@ if __name__ == "__main__":
     arguments.add_argument("release", type=Path, help="a checkout of the earlier release")
     arguments.add_argument("--rows", type=int, default=10_000_000)
     arguments.add_argument("--repeats", type=int, default=2)
+    arguments.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS, help="each needs those that make its input")
     with TemporaryDirectory() as scratch:
         compare(arguments.parse_args(), Path(scratch))

@@ -5,7 +5,7 @@ import json
 import shutil
 import statistics
 import tempfile
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -44,9 +44,9 @@ def write_days(folder, time_type):
 
 
 def score(table, store, output):
-    with redirect_stdout(io.StringIO()) as printed:
-        status = main(["score", f"--input={table}", f"--model={store}", f"--output={output}", f"--date={NIGHT}"])
-    if status or json.loads(printed.getvalue().splitlines()[-1])["rows"] != ROWS_A_DAY:
+    with redirect_stdout(io.StringIO()) as printed, redirect_stderr(io.StringIO()):
+        main(["score", f"--input={table}", f"--model={store}", f"--output={output}", f"--date={NIGHT}", "--json"])
+    if json.loads(printed.getvalue().splitlines()[-1])["rows"] != ROWS_A_DAY:
         raise RuntimeError(f"The night failed: {printed.getvalue()}")
 
 

@@ -45,7 +45,7 @@ resources:
           python_wheel_task:
             package_name: rarecut
             entry_point: rarecut
-            parameters: [score, --config, "${var.settings}", --date, "{{job.parameters.date}}"]
+            parameters: [score, --config, "${var.settings}", --date, "{{job.parameters.date}}", --strict]
 
     retune:
       name: rarecut retune
@@ -59,4 +59,4 @@ resources:
           python_wheel_task:
             package_name: rarecut
             entry_point: rarecut
-            parameters: [retune, --config, "${var.settings}"]
+            parameters: [retune, --config, "${var.settings}", --strict]

@@ -17,7 +17,7 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 JOBS = Path(__file__).resolve().parent
 CONFIG = Path(os.environ.get("RARECUT_AIRFLOW_CONFIG", JOBS.parent / "conf" / "airflow.toml"))
-FINAL_STATUSES = {2: "a mistake in the data or the settings", 4: "drift past its limit"}
+FINAL_STATUSES = {2: "a mistake in the data or the settings", 4: "drift past its limit, or a broken feed"}
 
 
 class RarecutOperator(SparkSubmitOperator):
@@ -32,7 +32,7 @@ class RarecutOperator(SparkSubmitOperator):
         day = context["params"]["day"] or self.day_of_run(context)
         # A name for each try, so that none reads another's summary.
         uri = f"{self.summaries.rstrip('/')}/{self.task_id}-{day}-{uuid.uuid4().hex[:8]}.json"
-        self.application_args = ["--config", self.settings, self.day_flag, day, "--summary", uri]
+        self.application_args = ["--config", self.settings, self.day_flag, day, "--summary", uri, "--strict"]
         path = ObjectStoragePath(uri)
         try:
             super().execute(context)

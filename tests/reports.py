@@ -8,9 +8,11 @@ from sklearn.metrics import average_precision_score, confusion_matrix, roc_auc_s
 
 from rarecut import RarecutWarning, ScoreHistogram
 from rarecut.model.drift import Profile, compare
+from rarecut.model.promotion import FOLDS, judge
 from rarecut.model.roles import LabelRules, Roles
 from rarecut.model.version import Model
 from rarecut.thresholds import Goal
+from rarecut.thresholds.rows import Closeup, ScoredArrays
 from rarecut.thresholds.tuning import solve
 
 MARKUP = '<img src=x onerror="document.title=1"></title>$\\frac{$ & 詐欺'
@@ -62,4 +64,12 @@ def evaluated(model, scores, labels, days, **changes):
         "alerts_per_day": flagged.sum() / len(by_day), "drift": compare(training, night, model.threshold.alert_rate),
     }  # fmt: skip
     histogram = ScoreHistogram.from_arrays(scores, labels, days=days)
+    summary["comparison"] = verdict(model, histogram, scores, labels)
     return {"model": model, "histogram": histogram, "evaluation": summary | changes}
+
+
+def verdict(model, histogram, scores, labels):
+    """Each score has a bin to itself."""
+    rows, everything = ScoredArrays.checked(scores, labels), Closeup([(-np.inf, np.inf)], np.unique(scores))
+    folds = [rows.take(np.arange(fold, len(scores), FOLDS)).closer(everything) for fold in range(FOLDS)]
+    return judge(folds, histogram.days, model.goal, model.threshold, seed=0).summary()

@@ -22,26 +22,29 @@ from rarecut.runtime.plans import choose_plan
 def run(spark, folder, disturb=lambda frame, name: frame):
     history, today = connections(6000), connections(1000, seed=1, first_id=20_000)
     history["day"] = [date(2025, 1, 1) + timedelta(days=row % 20) for row in range(len(history))]
-    today["day"] = [date(2025, 2, 1) + timedelta(days=row % 2) for row in range(len(today))]
+    today["day"] = [date(2025, 1, 21) + timedelta(days=row % 2) for row in range(len(today))]
     history.to_parquet(folder / "history.parquet")
     history = spark.read.parquet(str(folder / "history.parquet")).repartition(3)
     today = spark.createDataFrame(today).repartition(3)
     store, table, output = (str(folder / name) for name in ("model", "today", "scored"))
     common = {"id": "id", "features": FEATURES, "time": "day", "scaling": "standard", "workspace": store}
 
+    by_host = {"history": "host", "windows": "3d", "label_delay": 1, "features": [*FEATURES, "host_count_3d"]}
     knn = rs.train(history, label="label", scorer="knn", k=20, constraints="alerts_per_day <= 30", **common)
     knn.save(store)
-    snn = rs.train(history, label="kind", positive=["probe", "flood"], scorer="snn", k=3, plan="sharded", **common)
+    snn = rs.train(
+        history, label="kind", positive=["probe", "flood"], scorer="snn", k=3, plan="sharded", **common | by_host
+    )
     results = {"knn": knn.summary["threshold"], "snn": snn.summary["threshold"]}
     for name, rows in (("replicated", disturb(today, "before")), ("sharded", today)):
         scored = rs.score(rows, knn, keep="label", explain=2, plan=name, index_memory="1KB", allow_in_sample=True)
         (disturb(scored, "after") if name == "sharded" else scored).write.parquet(str(folder / name))
         results[name] = pd.read_parquet(folder / name).sort_values("id").to_json(orient="values", double_precision=15)
     results["shards"] = choose_plan(knn.model.scorer, "sharded", "1KB").shards
-    results["snn scores"] = by_id(rs.score(today, snn))["score"].tolist()
+    results["snn scores"] = by_id(rs.score(today, snn, past=history))["score"].tolist()
 
     today.write.parquet(table)
-    night = ["--date", "2025-02-01", "--keep", "label", "--max-alerts", "10", "--summary", str(folder / "night.json")]
+    night = ["--date", "2025-01-21", "--keep", "label", "--max-alerts", "10", "--summary", str(folder / "night.json")]
     main(["score", "--input", table, "--model", store, "--output", output, *night])
     results["night"] = {key: json.loads((folder / "night.json").read_text())[key] for key in ("rows", "flagged")}
     scored = spark.read.parquet(str(folder / "replicated"))

@@ -68,7 +68,9 @@ class DataNotReadyError(RarecutError):
 
 
 class DriftError(RarecutError):
-    """The rows differ from those of training by more than the user's limit. A command ends with status 4.
+    """The rows differ from those of training by more than the user's limit, or `strict` met a broken feed.
+
+    A command ends with status 4.
 
     Examples
     --------

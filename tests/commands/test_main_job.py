@@ -104,3 +104,10 @@ def test_a_retune_with_too_few_labels_succeeds_and_writes_nothing(lake):
     assert (ran.summary["reason"], ran.summary["version"]) == ("too_few_labels", None)
     assert "Version 1 stays current" in ran.said
     assert contents("model") == store
+
+
+def test_a_model_that_is_no_better_than_chance_says_so_first(spark, tmp_path):
+    pd.DataFrame({"x": 1, "fraud": [0, 0, 0, 1] * 50}).to_csv(tmp_path / "flat.csv", index=False)
+    said = succeeds("train", f"--input={tmp_path}/flat.csv", f"--model={tmp_path}/model", "--label=fraud").said
+    assert said.startswith("This model is no better than chance")
+    assert "Its features are constant ('x')" in said.splitlines()[0]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from command_line import contents, rarecut, succeeds
-from rarecut.spark.metrics.drift import HEALTH_SAMPLE, with_health
+from rarecut.spark.metrics.drift import HEALTH_SAMPLE, count_features
 from rarecut.store import Store
 
 SCORE = ["score", "--config", "cards.toml"]
@@ -102,8 +102,8 @@ def test_a_large_table_is_sampled_alike_under_any_partitioning(spark, lake):
     model, rows = Store("model").load(), 4 * HEALTH_SAMPLE
     one = spark.read.parquet(str(lake / "payments.parquet")).drop("id", "amount").limit(1)
     frame = spark.range(rows).selectExpr("id", "if(id % 10 = 0, null, 5.0) as amount").crossJoin(one)
-    profile = model.profile.model_copy(update={"rows": rows})
-    first, second = (with_health(profile, frame.repartition(n), model.scorer.space, "UTC", "id") for n in (1, 3))
-    assert first == second
-    assert first.sampled == pytest.approx(HEALTH_SAMPLE, rel=0.02)
-    assert first.columns["amount"].null_rate == pytest.approx(0.1, abs=0.005)
+    space, roles = model.scorer.space, model.roles
+    first, second = (count_features(frame.repartition(n), rows, space, {}, roles, "UTC") for n in (1, 3))
+    assert (first.rows, first.health.tolist()) == (second.rows, second.health.tolist())
+    assert first.rows == pytest.approx(HEALTH_SAMPLE, rel=0.02)
+    assert first.health[space.columns.index("amount"), 0] / first.rows == pytest.approx(0.1, abs=0.005)

@@ -29,7 +29,7 @@ def page(tmp_path):
 
 def actions(model, histogram, evaluation):
     figures = figures_at_cut(Curve.of(histogram, model.threshold), model.threshold, evaluation)
-    return [advice.action for advice in advise(model, histogram, figures, evaluated=True)]
+    return [advice.action for advice in advise(model, figures, evaluated=True)]
 
 
 def test_the_charts_draw_scikit_learns_figures_and_the_chosen_point():
@@ -82,13 +82,11 @@ def test_advice_follows_what_happened():
 def test_advice_names_a_broken_budget_and_drift():
     model = tuned(*scored_rows(0), goal=Goal(constraints=["alerts_per_day <= 40"]))["model"]
     scores, labels, days = scored_rows(1, first_day=LATER)
-    assert actions(**evaluated(model, scores + 0.2, labels, days))[:3] == [
-        "Restore the constraint",
+    assert actions(**evaluated(model, scores + 0.2, labels, days)) == [
         "Find out why precision fell",
         "Look into the drift",
+        "Restore the constraint",
     ]
-    slightly_over = evaluated(model, scores, labels, days, alerts_per_day=41)
-    assert actions(**slightly_over) == ["Expect small misses", "Keep the cut"]
 
 
 def test_users_text_stays_text_in_the_page_the_charts_and_a_notebook(page):

@@ -51,3 +51,16 @@ def test_a_rerun_of_a_stored_day_gives_the_stored_scores(spark, tmp_path, versio
     # Distances are float32 sums, which another processor may round otherwise.
     np.testing.assert_allclose(rescored.pop("score"), stored.pop("score"), rtol=1e-5)
     pd.testing.assert_frame_equal(rescored[stored.columns], stored, check_exact=True)
+
+
+def test_the_store_takes_a_retune_and_a_new_version_and_keeps_its_own(spark, tmp_path):
+    path = shutil.copytree(STORED / "store", tmp_path / "store")
+    store, rows = Store(path), f"--input={STORED / 'input.parquet'}"
+    before = [store.load(version) for version in store.versions()]
+    current = store.load()
+    label = current.roles.label
+    succeeds("score", rows, f"--model={path}", f"--output={tmp_path}/all", f"--keep={label}", "--allow-in-sample")
+    retuned = store.load(store.add(current.model_copy(update={"where": "true"})).version)
+    assert (retuned.version, retuned.scorer_version, retuned.scorer) == (5, current.scorer_version, current.scorer)
+    assert succeeds("retune", f"--input={tmp_path}/all", f"--model={path}").summary["previous_version"] == current.version
+    assert [store.load(version) for version in (1, 2, 3, 4)] == before

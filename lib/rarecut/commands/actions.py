@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -17,6 +16,8 @@ from rarecut.filesystem import files
 from rarecut.history import Recipe
 from rarecut.lake import read_table
 from rarecut.lake.names import is_path
+from rarecut.lake.reading import open_table, rows_where
+from rarecut.lake.wanted import Wanted
 from rarecut.model.roles import Roles
 from rarecut.neighbors.vectors import check_k, check_width
 from rarecut.runtime.class_weights import check_subsets
@@ -26,6 +27,7 @@ from rarecut.runtime.scoring import check_explain
 from rarecut.runtime.times import time_zone
 from rarecut.spark.decisions import check_max_alerts
 from rarecut.spark.inputs.days import today
+from rarecut.spark.inputs.labels import label_name
 from rarecut.spark.jobs.evaluate import check_top, evaluate
 from rarecut.spark.jobs.retune import retune
 from rarecut.spark.jobs.score import score_to_table
@@ -97,14 +99,17 @@ def run_retune(settings: flags.Retune) -> Summary:
 
 def run_evaluate(settings: flags.Evaluate) -> Summary:
     check_top(settings.top or 1)
+    if not settings.model:
+        label_name(settings.label, settings.label_table, settings.positives_only)
     stored = Store(settings.model).load(check_index=False).timezone if settings.model else None
     time_zone(settings.timezone or "UTC")
     check_report(settings.report)
     with reading(settings, settings.timezone or stored) as (frame, options):
-        return evaluate(frame, **options).summary | {"report": settings.report}
+        return evaluate(rows_where(frame, options.pop("where")), **options).summary | {"report": settings.report}
 
 
 def check_tuning(settings: flags.Train | flags.Tune) -> None:
+    label_name(settings.label, settings.label_table, settings.positives_only)
     goal = Goal(settings.measure, settings.constraints, settings.confidence)
     goal.require(amounts=settings.amount is not None, days=settings.time is not None)
     time_zone(settings.timezone or "UTC")
@@ -126,20 +131,20 @@ def check_report(uri: str | None) -> None:
 def reading(
     settings: Any, timezone: str | None, roles: Roles | None = None
 ) -> Iterator[tuple[DataFrame, dict[str, Any]]]:
-    """The input table, and the rest of the settings as keywords."""
+    """The input table before --where, and the rest of the settings as keywords."""
     options = settings.model_dump(exclude_none=True, exclude={*flags.Common.model_fields, *flags.Reading.model_fields})
     with spark_session(settings.spark_conf, verbose=bool(settings.verbose)) as spark:
         log.info("Reading %s", settings.input)
         given = (roles.model_dump() if roles else {}) | options
         names = [name for key in COLUMN_SETTINGS for name in as_names(given.get(key))]
         names += [name for key in options.get("history", ()) for name in key.split("+")]
-        csv = settings.csv_options
-        read = partial(read_table, spark, csv_options=csv, timezone=timezone or "UTC", names=names)
+        csv, zone = settings.csv_options, timezone or "UTC"
+        options |= {"where": settings.where, "strict": bool(settings.strict)}
         if "past" in options:
-            options["past"] = read(options["past"])
-        elif "history" in options:  # the rows that --where leaves out are the past of the others
-            options["where"] = settings.where
-        frame = read(settings.input, where=None if "where" in options else settings.where)
+            options["past"] = read_table(spark, options["past"], csv_options=csv, timezone=zone, names=names)
+        # With history, the rows that --where leaves out are the past of the others, so no file may be skipped.
+        pruning = None if "history" in options and "past" not in options else settings.where
+        frame = open_table(spark, settings.input, csv or {}, Wanted(pruning, zone, names=tuple(names)))
         if csv and ".csv" in (settings.label_table or "").lower():
             options["csv_options"] = csv
         yield frame, options

@@ -40,12 +40,13 @@ class Reading(Group):
     where: str | None = flag("SQL", "use only the rows that meet this condition")
     csv_options: Pairs | None = flag("KEY=VALUE", "one of Spark's CSV options, such as 'sep=;'", alias="csv_option")
     spark_conf: Pairs | None = flag("KEY=VALUE", "a setting for the Spark session, if rarecut starts it")
+    strict: bool | None = switch("at any sign of a broken feed, change nothing and end with status 4")
 
 
 class Labels(Group):
     """labels"""
 
-    label: str = flag("COL", "0/1, true/false or yes/no; null is unknown", ...)
+    label: str | None = flag("COL", "0/1, true/false or yes/no; null is unknown; a list of positives needs none")
     positive: Names | None = flag("A[,B]", "the label values that are rare; all others are then negative")
     label_table: str | None = flag("T", "take the labels from this table, joined on the id")
     positives_only: bool | None = switch("a row that the label table lacks is negative; needs --label-delay")
@@ -158,6 +159,7 @@ class Score(Common, Planning, Reading):
     min_rows: int | None = flag("N", "with fewer rows, change nothing and end with status 3 (1)", ge=1, lt=2**63)
     max_drift: float | None = flag("PSI", "past this shift in scores or a feature's health, status 4; try 0.25", ge=0)
     max_alert_ratio: float | None = flag("R", "at R times the tuned alert rate, or 1/R of it, status 4", ge=1)
+    max_column_drift: float | None = flag("PSI", "status 4 if a feature breaks, or shifts past this; try 0.25", ge=0)
     allow_in_sample: bool | None = switch("score days that the model trained on")
     prefix: str | None = flag("TEXT", "put this before the names of the columns that rarecut adds")
     staging: str | None = flag("DIR", "where scores wait for a cap or a drift limit (beside the output)")
@@ -181,7 +183,7 @@ class Retune(Common, Aim, Labels, Reading):
     """
 
     model: str = flag("DIR", "the model store; its goal and label settings hold unless a flag replaces one", ...)
-    label: str | None = flag("COL", "the label column (the model's)")  # type: ignore[assignment]
+    label: str | None = flag("COL", "the label column (the model's)")
     window: int | None = flag("DAYS", "use only this many of the latest matured days", ge=1, le=36_500)
     dry_run: bool | None = switch("say what would happen, and write nothing")
     prefix: str | None = flag("TEXT", "the prefix that the table was scored with")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
+from rarecut.model.drift import real_shift
 from rarecut.report.numbers import cut, number, percent
 
 Summary = dict[str, Any]
@@ -20,6 +21,7 @@ FATES = {
     "gain": "It is now current, as it does better on rows that it was not tuned on.",
     "constraint_restored": "It is now current, as the old cut broke a constraint.",
     "no_gain": "It is not current, as it shows no clear gain on rows that it was not tuned on.",
+    "stale_labels": "It is not current, as it was tuned on days whose labels have stopped.",
     "held": "It is not current, as the store is on hold; to end that: rarecut models --model DIR --release",
 }
 
@@ -40,6 +42,11 @@ def labelled(labels: Summary) -> str:
     ]
     besides = f" (and {', '.join(others)})" if others else ""
     return f"{count(labels['negatives'] + labels['positives'], 'row')}, {labels['positives']:,} positive{besides}"
+
+
+def label_table_lines(summary: Summary) -> Lines:
+    if table := summary.get("label_table"):
+        yield entry("labels", f"from {table['name']}: {table['joined']:,} of its {count(table['rows'], 'row')} joined")
 
 
 def rates(figures: Summary) -> str:
@@ -88,6 +95,7 @@ def train_lines(summary: Summary) -> Lines:
     if "no_better_than_chance" in summary:
         yield summary["no_better_than_chance"]
     yield f"Trained on {labelled(summary['labels'])}, with {count(len(summary['features']), 'feature')}."
+    yield from label_table_lines(summary)
     yield from feature_lines(summary)
     if imbalance := summary.get("imbalance"):
         figures = f"r = {number(imbalance['r'], 2)}, in about {number(imbalance['dimension'], 2)} dimensions"
@@ -111,6 +119,23 @@ def plan(summary: Summary) -> str:
     return f"index in {count(summary['shards'], 'shard')}" if summary["plan"] == "sharded" else "index on every worker"
 
 
+def drift_lines(drift: Summary) -> Lines:
+    """Shifts are given less what chance explains, so that a small night is not called shifted."""
+    columns, shifts = drift["columns"], {"scores": real_shift(drift["scores"])}
+    by_column = {name: max(real_shift(each), each.get("value_shift", 0)) for name, each in columns.items()}
+    name, worst = max(by_column.items(), key=itemgetter(1), default=("", 0))
+    shifts |= {f"column {name!r}": worst} if worst >= 0.01 else {}
+    verdict = ("steady", "some shift", "shifted")[sum(max(shifts.values()) > line for line in (0.1, 0.25))]
+    if faulty := [f"{name} ({each['fault']})" for name, each in columns.items() if "fault" in each]:
+        yield from listed("drift", faulty)
+    elif verdict == "steady" and drift["scores"]["chance"] > 1:
+        yield entry("drift", "too few rows to tell")
+    else:
+        yield entry("drift", f"{verdict} ({', '.join(f'{what} {shift:.2f}' for what, shift in shifts.items())})")
+    if columns and not drift["values_checked"]:
+        yield entry("", "the features' values cannot be checked, as this version has no profile of them; train again")
+
+
 def score_lines(summary: Summary) -> Lines:
     day = f" of {summary['date']}" if summary["date"] else ""
     yield f"Scored {count(summary['rows'], 'row')}{day} with version {summary['version']}."
@@ -119,11 +144,7 @@ def score_lines(summary: Summary) -> Lines:
     capped = f"; {summary['capped']:,} more capped" if summary["capped"] else ""
     yield entry("flagged", f"{summary['flagged']:,}, or {percent(summary['flagged'] / summary['rows'])}{tuned}{capped}")
     if drift:
-        shifts = {"scores": drift["scores"]["shift"]}
-        name, worst = max(drift["columns"].items(), key=lambda each: each[1]["shift"], default=("", {"shift": 0}))
-        shifts |= {f"column {name!r}": worst["shift"]} if worst["shift"] >= 0.01 else {}
-        verdict = ("steady", "some shift", "shifted")[sum(max(shifts.values()) > line for line in (0.1, 0.25))]
-        yield entry("drift", f"{verdict} ({', '.join(f'{what} {shift:.2f}' for what, shift in shifts.items())})")
+        yield from drift_lines(drift)
     if summary["undated"]:
         yield entry("undated", f"{count(summary['undated'], 'row')} with no time")
     if history := summary.get("history"):
@@ -131,33 +152,41 @@ def score_lines(summary: Summary) -> Lines:
         yield entry("past", f"from {history['needed_from']}: {', '.join(gaps) or 'whole'}")
     if summary["plan"] == "sharded":
         yield entry("search", plan(summary))
+    if earlier := summary["replaced"]:
+        rows, alerts = count(earlier["rows"], "row"), count(earlier["alerts"], "alert")
+        yield entry("replaced", f"{rows} with {alerts}, by version {earlier['version']}")
     yield f"Published to {summary['output']}"
 
 
 def tune_lines(summary: Summary) -> Lines:
+    if "no_better_than_chance" in summary:
+        yield summary["no_better_than_chance"]
     yield f"Tuned on {labelled(summary['labels'])}."
+    yield from label_table_lines(summary)
     yield from threshold_lines(summary["threshold"])
     yield from ending(summary)
 
 
 def retune_lines(summary: Summary) -> Lines:
     current = summary["previous_version"]
-    if summary["reason"] == "too_few_labels":
+    if "comparison" not in summary:
         yield f"Too few matured labels to retune on: {labelled(summary['labels'])}."
+        yield from label_table_lines(summary)
         if left_out := sum(summary["left_out"].values()):
             yield entry("left out", f"{count(left_out, 'row')} that another scorer scored, or this one trained on")
         yield f"Nothing was written. Version {current} stays current."
         return
     days = f", from {' to '.join(summary['days'])}" if summary["days"] else ""
     yield f"Retuned on {labelled(summary['labels'])}{days}."
+    yield from label_table_lines(summary)
     yield from threshold_lines(summary["threshold"])
     comparison = summary["comparison"]
     new, old = (number(comparison[key]) for key in ("held_out_value", "current_value"))
     yield entry("held out", f"{new}, against {old} for version {current}")
     for constraint, value in comparison["broken"].items():
-        yield entry("broken", f"{constraint}: version {current} gave {number(value)}")
+        yield entry("broken", f"{constraint}: version {current} gave {number(value)}, before any cap")
     if summary["dry_run"]:
-        would = "would not" if summary["reason"] in ("no_gain", "held") else "would"
+        would = "would not" if summary["reason"] in ("no_gain", "held", "stale_labels") else "would"
         yield f"A dry run: nothing was written. This cut {would} be promoted ({summary['reason']})."
     yield from ending(summary)
 
@@ -165,15 +194,21 @@ def retune_lines(summary: Summary) -> Lines:
 def evaluate_lines(summary: Summary) -> Lines:
     days = f", over {count(len(summary['by_day']), 'day')}" if summary["by_day"] else ""
     yield f"Evaluated {labelled(summary)}{days}."
+    yield from label_table_lines(summary)
     ranking = f"average precision {number(summary['average_precision'])}, ROC AUC {number(summary['roc_auc'])}"
     yield entry("ranking", ranking)
     top = f"{summary['top']:,}{' a day' if days else ''}{' by ' + summary['group'] if summary['group'] else ''}"
     yield entry("top", f"precision {percent(summary['precision_at_top'])} among the highest {top}")
     if "tp" in summary:
-        yield entry("cut", rates(summary))
+        capped = f", after --max-alerts held back {summary['capped']:,}" if summary.get("capped") else ""
+        yield entry("cut", rates(summary) + capped)
         yield entry(
             "outcome",
             f"{summary['tp']:,.0f} caught, {summary['fn']:,.0f} missed, {count(summary['fp'], 'false alert')}",
+        )
+    for night in summary.get("nights", ()):
+        yield entry(
+            "fault", f"{night['day']} was published with: {', '.join(each['kind'] for each in night['faults'])}"
         )
     yield from ending({"report": summary["report"]})
 
@@ -187,6 +222,7 @@ def models_lines(summary: Summary) -> Lines:
             continue
         rule, scorer = each["threshold"], f"{each['scorer']} of {each['scorer_version']}"
         goal = ", ".join([f"{rule['measure']} = {number(float(rule['value']))}", *each["constraints"]])
+        goal += f"; where {each['where']}" if each["where"] else ""
         facts = minute(each["created"]), scorer, each["tuned_through"] or "", cut(float(rule["t"])), number(rule["p"])
         rows.append((str(each["version"]), role, *facts, goal))
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]

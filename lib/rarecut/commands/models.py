@@ -39,6 +39,7 @@ def listing(store: Store, number: int) -> dict[str, Any]:
         "created": store.created(number),
         "trained_days": model.trained_days,
         "tuned_through": model.tuned_through,
+        "where": model.where,
         "constraints": model.goal.constraints,
         "threshold": model.threshold.summary(),
     }

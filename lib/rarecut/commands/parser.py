@@ -12,6 +12,12 @@ from rarecut.commands.flags import COMMANDS, Common, Group
 from rarecut.commands.values import Names, Pairs, Texts, names
 from rarecut.errors import RarecutError
 
+ONE_EACH = {
+    "--date": "Run once for each day.",
+    "--where": "Join the conditions with AND.",
+    "--input": "Give one folder or pattern.",
+}
+
 
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
@@ -76,6 +82,14 @@ def common_parser() -> Parser:
     for key, field in keyed_fields(Common).items():
         add_flag(parser, key, field)
     return parser
+
+
+def repeated_choices(arguments: list[str]) -> dict[str, list[str]]:
+    """Each flag of ONE_EACH that has several different values."""
+    parser = Parser(add_help=False)
+    for flag in ONE_EACH:
+        parser.add_argument(flag, action="append", dest=flag)
+    return {flag: values for flag, values in vars(parser.parse_known_args(arguments)[0]).items() if len({*values}) > 1}
 
 
 def add_flag(parser: Any, key: str, field: FieldInfo) -> None:

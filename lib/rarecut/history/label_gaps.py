@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from itertools import groupby
 
 import numpy as np
+from scipy.special import betainc
 
 from rarecut.arrays import Ints
 
 CHANCE = 1e-4  # An absence that is likelier than this is not reported: the checks run every night.
-POSITIVES_FOR_A_RATE = 20
+POSITIVES_FOR_A_RATE, FEW_MORE = 20, 5
 NEARBY_DAYS = 14
+TRICKLE, LONGEST_TRICKLE = 0.1, 366  # a share of the usual positives, and days
 
 
 def runs_without_positives(
@@ -34,12 +36,38 @@ def runs_without_positives(
     return runs
 
 
+def last_days_with_few_positives(
+    rows: Sequence[int], positives: Sequence[int], usual_rate: float | None = None
+) -> list[int]:
+    """The places of the last days, if their positives have dwindled to a trickle that chance does not explain."""
+    sizes, found, least, since = np.array(rows), np.array(positives), CHANCE / max(len(rows), 1), len(rows)
+    for first in range(max(len(found) - LONGEST_TRICKLE, 1), len(found)):
+        before = slice(max(first - NEARBY_DAYS, 0), first)
+        rate, dispersion = _rate_and_dispersion(sizes[before], found[before], usual_rate)
+        expected, seen = rate * sizes[first:].sum(), found[first:].sum()
+        if seen < TRICKLE * expected and found[first] < TRICKLE * rate * sizes[first]:
+            chance = betainc(expected / (dispersion - 1), seen + 1, 1 / dispersion)
+            if max(chance, _as_often_as_seen(found[before], len(found) - first)) < least:
+                since = min(since, first)
+    return list(range(since, len(found)))
+
+
 def _chance_of_none(run: Ints, rows: Ints, positives: Ints, usual_rate: float | None) -> float:
+    rate, dispersion = _rate_and_dispersion(rows, positives, usual_rate)
+    return max(dispersion ** (-rate * run.sum() / (dispersion - 1)), _as_often_as_seen(positives, len(run)))
+
+
+def _as_often_as_seen(positives: Ints, days: int) -> float:
+    """The chance of so many empty days in a row, where such days are known to happen."""
+    empty = (positives == 0).sum()
+    return ((empty + 1) / (len(positives) + 1)) ** days if empty and positives.any() else 0.0
+
+
+def _rate_and_dispersion(rows: Ints, positives: Ints, usual_rate: float | None) -> tuple[float, float]:
     rate = positives.sum() / max(rows.sum(), 1)
     # Fraud comes in clusters, so a day's count varies more than Poisson's: take it as negative binomial.
     dispersion = max(((positives - rate * rows) ** 2).sum() / max(positives.sum(), 1), 1.001)
     if positives.sum() < POSITIVES_FOR_A_RATE and usual_rate is not None:
-        rate = usual_rate
-    empty_days = (positives == 0).sum()
-    as_seen = ((empty_days + 1) / (len(rows) + 1)) ** len(run) if empty_days and positives.any() else 0.0
-    return max(dispersion ** (-rate * run.sum() / (dispersion - 1)), as_seen)
+        # Training may have had only a sample of the negatives, so its rate must not be far above what is seen.
+        rate = min(usual_rate, (positives.sum() + FEW_MORE) / max(rows.sum(), 1))
+    return rate, dispersion

@@ -77,6 +77,15 @@ class Output:
             return None
         return self._table.version_of(self._day, self._prefix + "model_version")
 
+    @property
+    def place(self) -> str:
+        """One spelling of the table's name, from any working folder."""
+        return self._uri or catalog_name(self._name)
+
+    def earlier_day(self) -> DataFrame | None:
+        """The rows that the day has now, if it joins a table of days."""
+        return self._table.read_day(self._day) if self._is_joining and self._day else None
+
     def staging_folder(self) -> str | None:
         """A hidden folder beside the output, for rows that must be seen before they are published."""
         return swap.staging_folder(self._uri) if self._uri else None

@@ -64,19 +64,22 @@ def read_table(
     ...     read_table(spark, folder, types={"code": "text"}).collect()
     [Row(code='1.50', amount=2)]
     """
-    name = os.fspath(name)
     wanted = Wanted(where, timezone, types, days, tuple(filter(None, names)))
+    return rows_where(open_table(spark, os.fspath(name), csv_options or {}, wanted), where)
+
+
+def open_table(spark: SparkSession, name: str, csv_options: Mapping[str, object], wanted: Wanted) -> DataFrame:
+    """As `read_table`, but the condition only serves to skip files: it is the caller's to apply."""
+    days = wanted.days
     if is_path(name) and not table_format(uri := files.absolute(name)):
-        frame = _read_files(spark, uri, csv_options or {}, wanted)
+        frame = _read_files(spark, uri, csv_options, wanted)
     else:
         frame = _read_whole(spark, name)
         if days and days.partition and days.partition.lower() not in map(str.lower, frame.columns):
             raise no_such_partition(days.partition, name, frame.columns)
     if (spelt := respelt(frame.columns, wanted.columns)) != frame.columns:
         frame = frame.toDF(*spelt)
-    if days:
-        frame = rows_of_days(frame, days)
-    return rows_where(frame, where)
+    return rows_of_days(frame, days) if days else frame
 
 
 def rows_where(frame: DataFrame, where: str | None) -> DataFrame:

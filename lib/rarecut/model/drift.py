@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rarecut.arrays import Floats
+from rarecut.model.column_drift import BROKEN, SHIFT, FeatureCounts, compare_values, shifted
+from rarecut.model.faults import Fault
+from rarecut.model.value_profile import ValueProfile, chance_shift, stability_index
 from rarecut.record import Record
 from rarecut.thresholds import ScoreHistogram, Threshold
 
 # Bands narrow towards the top, where the rare class is and where deciles would see nothing.
 QUANTILES = (0.2, 0.4, 0.6, 0.8, 0.9, 0.95, 0.99, 0.999, 1.0)
-SMALLEST_SHARE = 1e-4
+COLUMNS_NAMED = 10
 
 
 class Health(Record):
@@ -29,6 +32,7 @@ class Profile(Record):
     """A table in brief. `edges` cut its scores into bands that include their upper edge, and one band above them all.
 
     `shares` and `alert_rate` are of the `rows` that have a score. The columns' health is that of `sampled` rows.
+    Training's profile also has the features' `values`, weightiest first, and names those that move no score.
     """
 
     rows: int
@@ -38,6 +42,8 @@ class Profile(Record):
     unscored: int = 0
     sampled: int = 0
     columns: dict[str, Health] = {}  # noqa: RUF012 (pydantic copies defaults)
+    values: dict[str, ValueProfile] = {}  # noqa: RUF012
+    unused: tuple[str, ...] = ()
 
     @property
     def total(self) -> int:
@@ -81,32 +87,18 @@ def score_bands(scores: Floats, weights: Floats) -> tuple[tuple[float, ...], tup
     return tuple(scores[ends].tolist()), tuple(np.diff([0, *below[ends], 1]).tolist())
 
 
-def stability_index(before: ArrayLike, after: ArrayLike, rows: int) -> float:
-    """The population stability index of two sets of shares: under 0.1 is steady, and over 0.25 a real shift.
+def compare(
+    training: Profile, night: Profile, tuned_alert_rate: float, features: FeatureCounts | None = None
+) -> dict[str, Any]:
+    """The drift entry of a night's summary. After a retune, the tuned alert rate is no longer training's.
 
-    `rows` is the smaller sample's size. Half a row is added to each share, so that an empty band is no infinity.
+    A "chance" is the part of a shift that samples of these sizes could show anyway. Columns come weightiest first.
     """
-    padding = max(SMALLEST_SHARE, 0.5 / max(rows, 1))
-    old, new = np.add(before, padding), np.add(after, padding)
-    return float(((new - old) * np.log(new / old)).sum())
-
-
-def compare(training: Profile, night: Profile, tuned_alert_rate: float) -> dict[str, Any]:
-    """The drift entry of a night's summary. After a retune, the tuned alert rate is no longer training's."""
-    sampled = min(training.sampled, night.sampled)
-    rows = min(training.total, night.total)
-    columns = {
-        name: {
-            "shift": stability_index(before.shares(), after.shares(), sampled),
-            "null_rate": {"training": before.null_rate, "now": after.null_rate},
-            "unseen_rate": {"training": before.unseen_rate, "now": after.unseen_rate},
-        }
-        for name, before in training.columns.items()
-        if (after := night.columns.get(name))
-    }
+    names = [name for name in {**training.values, **training.columns} if name in night.columns]
     return {
         "scores": {
-            "shift": stability_index(training.all_shares(), night.all_shares(), rows),
+            "shift": stability_index(training.all_shares(), night.all_shares(), min(training.total, night.total)),
+            "chance": chance_shift(len(training.all_shares()), training.total, night.total),
             "edges": list(training.edges),
             "training": list(training.shares),
             "now": list(night.shares),
@@ -117,25 +109,69 @@ def compare(training: Profile, night: Profile, tuned_alert_rate: float) -> dict[
             "training": tuned_alert_rate,
             "now": night.alert_rate,
         },
-        "columns": columns,
+        "columns": {name: _compare_column(name, training, night, features) for name in names},
+        "values_checked": bool(training.values and features),
     }
 
 
-def breaches(drift: dict[str, Any], max_drift: float | None, max_alert_ratio: float | None = None) -> list[str]:
-    """A phrase for each figure that is past its limit, the worst columns first."""
+def _compare_column(name: str, training: Profile, night: Profile, features: FeatureCounts | None) -> dict[str, Any]:
+    before, after = training.columns[name], night.columns[name]
+    found: dict[str, Any] = {
+        "shift": stability_index(before.shares(), after.shares(), min(training.sampled, night.sampled)),
+        "chance": chance_shift(3, training.sampled, night.sampled),
+        "null_rate": {"training": before.null_rate, "now": after.null_rate},
+        "unseen_rate": {"training": before.unseen_rate, "now": after.unseen_rate},
+    }
+    if features and name in training.values:
+        found |= compare_values(training.values[name], features.values[name], features.weekdays)
+    if real_shift(found) > SHIFT and name not in training.unused:
+        found |= dict(zip(("fault", "finding"), _health_fault(found), strict=True))
+    return found
+
+
+def _health_fault(column: dict[str, Any]) -> tuple[str, str]:
+    rates = {"null": column["null_rate"], "new": column["unseen_rate"]}
+    fault, rate = max(rates.items(), key=lambda entry: abs(entry[1]["now"] - entry[1]["training"]))
+    return fault, f"is {fault} in {rate['now']:.1%} of rows, against {rate['training']:.1%} in training"
+
+
+def real_shift(entry: Mapping[str, Any]) -> float:
+    """The shift of the scores, or of a column's health, less what chance explains."""
+    return max(entry["shift"] - entry.get("chance", 0.0), 0.0)
+
+
+def column_faults(drift: Mapping[str, Any] | None) -> list[Fault]:
+    """One fault for all the columns that are not as in training."""
+    columns = drift["columns"] if drift else {}
+    if not (found := [f"{name!r} {column['finding']}" for name, column in columns.items() if "fault" in column]):
+        return []
+    more = f"; and {len(found) - COLUMNS_NAMED} more" if found[COLUMNS_NAMED:] else ""
+    message = (
+        f"Some features are not as in training, so the scores may be wrong: {'; '.join(found[:COLUMNS_NAMED])}{more}. "
+        "Check their feed; if the change is real, train again."
+    )
+    return [Fault("columns", message)]
+
+
+def breaches(
+    drift: dict[str, Any],
+    max_drift: float | None,
+    max_alert_ratio: float | None = None,
+    max_column_drift: float | None = None,
+) -> list[str]:
+    """A phrase for each figure that is past its limit."""
     found = []
     alerts = drift["alert_rate"]
     if max_alert_ratio is not None and not 1 / max_alert_ratio <= alerts["ratio"] <= max_alert_ratio:
         found.append(f"{alerts['now']:.3%} of rows are flagged, against {alerts['training']:.3%} when tuned")
-    if max_drift is None:
-        return found
-    if drift["scores"]["shift"] > max_drift:
+    if max_drift is not None and real_shift(drift["scores"]) > max_drift:
         found.append(f"the scores have shifted by {drift['scores']['shift']:.3g}")
-    for name, health in sorted(drift["columns"].items(), key=lambda entry: -entry[1]["shift"]):
-        if health["shift"] > max_drift:
-            rates = {"null": health["null_rate"], "new": health["unseen_rate"]}
-            fault, rate = max(rates.items(), key=lambda entry: abs(entry[1]["now"] - entry[1]["training"]))
-            found.append(
-                f"{name!r} is {fault} in {rate['now']:.1%} of rows, against {rate['training']:.1%} in training"
-            )
+    health_limit = min((limit for limit in (max_drift, max_column_drift) if limit is not None), default=np.inf)
+    for name, column in drift["columns"].items():
+        if real_shift(column) > health_limit:
+            found.append(f"{name!r} {_health_fault(column)[1]}")
+        elif max_column_drift is not None and column.get("fault") in BROKEN:
+            found.append(f"{name!r} {column['finding']}")
+        elif max_column_drift is not None and column.get("value_shift", 0) > max_column_drift:
+            found.append(f"{name!r} {shifted(column['value_shift'])}")
     return found

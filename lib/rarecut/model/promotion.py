@@ -24,6 +24,9 @@ class Verdict(NamedTuple):
     reason: str
     evidence: dict[str, Any]
 
+    def summary(self) -> dict[str, Any]:
+        return {"verdict": self.reason, **self.evidence}
+
 
 def has_enough_labels(histogram: ScoreHistogram) -> bool:
     return bool(histogram.sums[ROWS, [NEGATIVE, POSITIVE]].sum(axis=1).min() >= FEW_POSITIVES)

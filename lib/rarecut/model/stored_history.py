@@ -1,12 +1,12 @@
 """What a model keeps of its history features, so that a night makes them as training did."""
 
-import warnings
 from datetime import date
 from typing import Any
 
-from rarecut.errors import RarecutError, RarecutWarning
+from rarecut.errors import RarecutError
 from rarecut.history.checks import Counts, check_past
 from rarecut.history.recipe import Recipe
+from rarecut.model.faults import Fault
 from rarecut.model.roles import LabelRules
 from rarecut.record import Record
 
@@ -31,8 +31,8 @@ class StoredHistory(Record):
 
     def check(
         self, counts: Counts, first: date, last: date, *, labelled: bool = True, warming_up: bool = False
-    ) -> dict[str, Any]:
-        """Warn of what the past lacks for these days, and give the entry for the summary."""
+    ) -> tuple[dict[str, Any], list[Fault]]:
+        """What the past lacks for these days: the entry for the summary, and the faults."""
         findings, messages = check_past(
             self.recipe,
             counts,
@@ -47,9 +47,7 @@ class StoredHistory(Record):
                 f"The model's history uses the label {self.label!r}, but neither the rows nor their past have it, so "
                 "every key looks safer than it is. Give a --past that has that column."
             )
-        for message in messages:
-            warnings.warn(message, RarecutWarning, stacklevel=4)
-        return findings
+        return findings, [Fault("past", message) for message in messages]
 
 
 def no_past(rows: int, time: str) -> str:

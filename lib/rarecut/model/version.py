@@ -15,7 +15,8 @@ class Model(Record):
     """A threshold with the scorer that it was tuned on, or with none where the scores come from outside.
 
     The version numbers are None until a store gives them. `trained_days` is the first and last day in the index, and
-    `tuned_through` the last day that the threshold saw. `evidence` is what training measured, for people to read.
+    `tuned_through` the last day that the threshold saw. `evidence` is what training measured, for people to read,
+    and `where` the condition on the rows that the threshold saw.
     """
 
     version: int | None = None
@@ -31,6 +32,7 @@ class Model(Record):
     tuned_through: date | None = None
     profile: Profile | None = None
     history: StoredHistory | None = None
+    where: str | None = None
     evidence: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
 
     @property
@@ -46,6 +48,12 @@ class Model(Record):
         recipe = self.history.recipe
         raw = dict.fromkeys(recipe.key_columns, "text") | types | dict.fromkeys(recipe.values, "number")
         return {name: kind for name, kind in raw.items() if name not in recipe.names}
+
+    @property
+    def positive_rate(self) -> float:
+        """The share of positives among the labelled rows that the cut was tuned on."""
+        cut = self.threshold
+        return (cut.tp + cut.fn) / (cut.tp + cut.fn + cut.fp + cut.tn)
 
     @property
     def history_names(self) -> tuple[str, ...]:

@@ -1,21 +1,23 @@
 """What the figures suggest doing next, the most pressing first."""
 
 import math
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from rarecut.errors import RarecutError, RarecutWarning
+from rarecut.model.column_drift import SHIFT
 from rarecut.model.drift import breaches
 from rarecut.model.version import Model
-from rarecut.report.numbers import cut, number, percent
-from rarecut.thresholds import ScoreHistogram
-from rarecut.thresholds.constraints import BUDGETS
+from rarecut.report.numbers import number, percent
 from rarecut.thresholds.trust import FEW_POSITIVES
-from rarecut.thresholds.tuning import solve
 
-# The customary line for a population stability index, and an alert rate that no queue absorbs.
-SHIFT, ALERT_RATIO = 0.25, 3
+ALERT_RATIO = 3  # which no queue absorbs
+MENDS = {
+    "columns": "Check the features",
+    "past": "Complete the past",
+    "repeated_ids": "Remove the repeated rows",
+    "stale_labels": "Bring the labels up to date",
+    "no_join": "Make the ids match",
+}
 
 
 class Advice(NamedTuple):
@@ -26,7 +28,7 @@ class Advice(NamedTuple):
     warning: bool = True
 
 
-def advise(model: Model | None, histogram: ScoreHistogram, figures: Mapping[str, Any], evaluated: bool) -> list[Advice]:
+def advise(model: Model | None, figures: Mapping[str, Any], evaluated: bool) -> list[Advice]:
     if not evaluated:
         cautions = model.threshold.warnings if model else ()
         check = (
@@ -34,14 +36,26 @@ def advise(model: Model | None, histogram: ScoreHistogram, figures: Mapping[str,
             "then run rarecut evaluate --report."
         )
         return [
+            *_of_the_feed(model.evidence if model else {}),
             *(Advice("Treat the cut with care", caution) for caution in cautions),
             Advice("Try it on new rows", check, warning=False),
         ]
-    found = [*_of_the_rows(model, figures)]
+    found = [*_of_the_feed(figures), *_of_the_rows(model, figures)]
     if model and "tp" in figures:
         found += _of_the_model(model, figures)
-    found += _of_the_cut(model, histogram, figures)
+    found += _of_the_cut(model, figures)
     return sorted(found, key=lambda advice: not advice.warning)
+
+
+def _of_the_feed(summary: Mapping[str, Any]) -> Iterator[Advice]:
+    """This run's faults, and those that its nights were published with."""
+    for fault in summary.get("faults", ()):
+        yield Advice(MENDS[fault["kind"]], fault["message"])
+    for night in summary.get("nights", ()):
+        for fault in night["faults"]:
+            yield Advice(
+                f"{MENDS[fault['kind']]} of {night['day']}", f"Scored into {night['output']}: {fault['message']}"
+            )
 
 
 def _of_the_rows(model: Model | None, figures: Mapping[str, Any]) -> Iterator[Advice]:
@@ -87,22 +101,6 @@ def _of_the_rows(model: Model | None, figures: Mapping[str, Any]) -> Iterator[Ad
 
 def _of_the_model(model: Model, figures: Mapping[str, Any]) -> Iterator[Advice]:
     """Where the model no longer does what tuning promised."""
-    for limit in model.goal.limits:
-        observed = figures.get(limit.quantity)
-        if observed is None or (observed >= limit.bound if limit.is_minimum else observed <= limit.bound):
-            continue
-        missed = f"The goal asks for {limit}, and these rows gave {number(observed, 4)}"
-        events = figures["tp" if limit.is_minimum else "fp" if limit.quantity == "fpr" else "flagged"]
-        spread = observed * math.sqrt((1 - observed * limit.is_minimum) / max(events, 1))
-        if abs(observed - limit.bound) > 2 * spread:
-            restore = "Run rarecut retune, which moves the cut to meet it on recent days, or revise the goal."
-            yield Advice("Restore the constraint", f"{missed}. {restore}")
-        else:
-            firmer = (
-                "--max-alerts caps a night's alerts" if limit.quantity in BUDGETS else "tune with some room to spare"
-            )
-            reason = f"{missed}, a miss that chance explains. Where the limit must always hold, {firmer}."
-            yield Advice("Expect small misses", reason, warning=False)
     for name, trials in (
         ("precision", min(figures["tp"] + figures["fp"], figures["flagged"])),
         ("recall", figures["positives"]),
@@ -117,7 +115,7 @@ def _of_the_model(model: Model, figures: Mapping[str, Any]) -> Iterator[Advice]:
                 "is more than chance explains. If labels are still arriving, set --label-delay; if not, train again "
                 "on recent rows.",
             )
-    if figures.get("drift") and (shifts := breaches(figures["drift"], SHIFT, ALERT_RATIO)):
+    if figures.get("drift") and (shifts := breaches(figures["drift"], SHIFT, ALERT_RATIO, SHIFT)):
         yield Advice(
             "Look into the drift",
             f"These rows differ from those of training: {'; '.join(shifts)}. Check the feed for a changed column. If "
@@ -125,8 +123,8 @@ def _of_the_model(model: Model, figures: Mapping[str, Any]) -> Iterator[Advice]:
         )
 
 
-def _of_the_cut(model: Model | None, histogram: ScoreHistogram, figures: Mapping[str, Any]) -> Iterator[Advice]:
-    """Whether another cut would have done better on these rows, by more than hindsight gains anyway."""
+def _of_the_cut(model: Model | None, figures: Mapping[str, Any]) -> Iterator[Advice]:
+    """The verdict that `rarecut retune` would act on, from the evaluation's "comparison"."""
     if model is None or "tp" not in figures:
         yield Advice(
             "State your goal",
@@ -135,25 +133,28 @@ def _of_the_cut(model: Model | None, histogram: ScoreHistogram, figures: Mapping
             warning=False,
         )
         return
-    try:
-        with warnings.catch_warnings(action="ignore", category=RarecutWarning):
-            best, _ = solve(histogram, model.goal)
-    except RarecutError as error:
-        yield Advice("The goal cannot be tuned on these rows", error.with_flags)
+    if not (comparison := figures.get("comparison")):
         return
-    if callable(model.goal.measure):  # the figures are then those of f1
+    if "error" in comparison:
+        yield Advice("The goal cannot be tuned on these rows", comparison["error"])
         return
-    hindsight = f"In hindsight the best cut for the goal was {cut(best.t)}, with {best.measure} {number(best.value)}"
-    low, high = best.intervals["value"]
-    if figures["value"] < low:
-        yield Advice(
-            "Retune the cut",
-            f"{hindsight} against {number(figures['value'])}. Run rarecut retune --dry-run, which checks the gain on "
-            "rows that it did not tune on.",
+    old, new = (number(float(comparison[key])) for key in ("current_value", "held_out_value"))
+    compared = f"Its {model.threshold.measure} is {old}, and a retuned cut's is {new} on rows that did not tune it"
+    if comparison["verdict"] == "constraint_restored":
+        broken = " ".join(
+            f"The goal asks for {limit}, and the cut gave {number(found)}."
+            for limit, found in comparison["broken"].items()
         )
-    elif figures["value"] <= high and not any(advice.warning for advice in _of_the_model(model, figures)):
-        yield Advice(
-            "Keep the cut",
-            f"{hindsight}. The cut in use gave {number(figures['value'])}, which is within sampling error of that.",
-            warning=False,
+        capped = (
+            f" That is before --max-alerts, which held back {figures['capped']:,} alerts."
+            if figures.get("capped")
+            else ""
         )
+        yield Advice(
+            "Restore the constraint",
+            f"{broken}{capped} Run rarecut retune, which will move the cut, or revise the goal.",
+        )
+    elif comparison["verdict"] == "gain":
+        yield Advice("Retune the cut", f"{compared}. Run rarecut retune, which will promote it.")
+    else:
+        yield Advice("Keep the cut", f"{compared}, which is no clear gain.", warning=False)

@@ -71,7 +71,7 @@ def write_report(
         figures=figures,
         curve=curve,
         alternatives=curve.alternatives(figures),
-        advice=advise(model, histogram, figures, evaluation is not None),
+        advice=advise(model, figures, evaluation is not None),
         charts={name: figure([chart])._repr_html_() for name, chart in charts.items()},
     )
     write_bytes(uri, page.encode())

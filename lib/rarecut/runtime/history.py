@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from rarecut.errors import RarecutError, RarecutWarning
 from rarecut.history import ARRIVAL, KIND, MICROS, Past, Recipe, day_counts, history_features
 from rarecut.history.checks import greatest_counts
+from rarecut.model.faults import report_faults
 from rarecut.model.label_values import NO, YES, lists_bare_ids, plain_label, unreadable_label
 from rarecut.model.stored_history import StoredHistory, no_past
 from rarecut.runtime.columns import require_names
@@ -39,7 +40,8 @@ class KnownPast:
         counts = day_counts(recipe, table)
         if days := [day for day, count in counts.items() if count.rows]:
             labelled = self._labelled or KIND in table.column_names
-            self.history.check(greatest_counts([counts, self._counts]), days[0], days[-1], labelled=labelled)
+            known = greatest_counts([counts, self._counts])
+            report_faults(self.history.check(known, days[0], days[-1], labelled=labelled)[1])
         return history_features(recipe, table, self._past)
 
     def _events(self, rows: Any, subject: str) -> pa.Table:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 import pyarrow as pa
 
+from rarecut.arrays import Floats, Ints
 from rarecut.errors import RarecutError, RarecutWarning
 from rarecut.features import FeatureSpace, LabelledSample
 from rarecut.features.fitting import require_few_features
@@ -27,6 +28,7 @@ from rarecut.model.roles import LabelCounts, LabelRules, Roles
 from rarecut.model.sampling import sampling_rates
 from rarecut.model.stored_history import StoredHistory
 from rarecut.model.stored_scorer import StoredScorer
+from rarecut.model.value_profile import value_profiles
 from rarecut.model.version import Model
 from rarecut.model.working_columns import GROUP, TIME
 from rarecut.neighbors import Calibration
@@ -38,6 +40,7 @@ from rarecut.runtime.class_weights import LeftOutDistances, check_subsets, train
 from rarecut.runtime.index_building import Reference, reference_encoder
 from rarecut.runtime.neighbor_search import Encode, IndexSearch, NeighborSearch
 from rarecut.runtime.plans import INDEX_MEMORY, check_plan, choose_plan
+from rarecut.runtime.times import days_of
 from rarecut.runtime.trained import TrainedModel
 from rarecut.snn import SNNWeights
 from rarecut.store.index_files import StoredIndex
@@ -69,6 +72,7 @@ class TrainingSettings:
     max_reference: int | None = None
     snn_loss: str | None = None
     subsets: int = 4
+    where: str | None = None
     history: StoredHistory | None = None
     evidence: Mapping[str, Any] = field(default_factory=dict)  # what preparing the rows found
 
@@ -139,7 +143,8 @@ def fit_model(
     require_few_features(len(names))
     require_few_features(width := rows.numbers_in_a_row())
     log.info("Sampling the labelled rows")
-    rows, sample = _with_rows_to_spare(rows, rows.sample(sampling_rates(counts, width), seed), roles, rule.window)
+    drawn = rows.sample(sampling_rates(counts, width), seed)
+    rows, sample = _with_rows_to_spare(rows, drawn, roles, rule.window)
     fitted = choose(sample, names, request)
 
     space, sizes, members = fitted.space, rule.sizes(counts), bool(roles.time or roles.group)
@@ -158,7 +163,9 @@ def fit_model(
         log.info("Scoring the training rows")
         with rows.left_out_scores(search, _leaving_out(reference, probing.probe_radius), fit_weights) as scores:
             cut = scores.best_cut(settings.goal, seed)
-        profile = _profile(rows, space, cut)
+        days = _day_numbers(drawn.times, settings.timezone) if labels.days else None
+        values = value_profiles(space, drawn, days, fitted.evidence["feature_weights"])
+        profile = _profile(rows, space, cut).model_copy(update={"values": values, "unused": space.unused_columns})
     except BaseException:
         files.remove(folder)
         raise
@@ -197,6 +204,7 @@ def fit_model(
         tuned_through=labels.days and labels.days[1],
         profile=profile,
         history=settings.history,
+        where=settings.where,
         evidence=evidence,
     )
     return TrainedModel(model, cut.histogram)
@@ -247,6 +255,11 @@ def _profile(rows: TrainingRows, space: FeatureSpace, cut: Cut) -> Profile:
         each.name for each in space.inputs if each.categories and len(each.categories.codes) > profile.rows / 1000
     ]
     return profile.expecting_new(rows.lone_categories(varied))
+
+
+def _day_numbers(seconds: Floats, timezone: str) -> Ints:
+    instants = pa.array(np.floor(seconds), from_pandas=True).cast(pa.int64()).cast(pa.timestamp("s", "UTC"))
+    return days_of(instants, timezone).cast(pa.int32()).fill_null(-1).to_numpy()
 
 
 def _cause_of_chance(fitted: Fitted, labels: LabelCounts) -> str:

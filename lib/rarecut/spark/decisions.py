@@ -2,7 +2,7 @@
 
 from numbers import Integral
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
 from rarecut.errors import RarecutError
@@ -32,13 +32,32 @@ def check_max_alerts(max_alerts: int) -> None:
 
 
 def capped(scored: DataFrame, model: Model, max_alerts: int, prefix: str = "") -> DataFrame:
-    """A staged scored table with at most `max_alerts` rows flagged. Only those keep their neighbours."""
+    """A staged scored table with at most `max_alerts` rows flagged, one for an id. Only those keep neighbours."""
     kept = [name for name in scored.columns if name not in {prefix + added for added in ADDED}]
     identity = identity_text(scored, model.roles.id, identity_columns(kept, model))
+    if model.roles.id:
+        scored = _one_alert_an_id(scored, model.roles.id, prefix)
     scored = cap_alerts(scored, max_alerts, identity=identity, seed=model.seed, prefix=prefix)
     if (neighbors := prefix + "neighbors") in scored.columns:
         return scored.withColumn(neighbors, F.when(column(prefix + "flagged"), column(neighbors)))
     return scored
+
+
+def _one_alert_an_id(scored: DataFrame, id: str, prefix: str) -> DataFrame:
+    """Of an id's flagged rows, the highest score stays flagged."""
+    is_alert = column(prefix + "flagged") & column(id).isNotNull()
+    if scored.where(is_alert).groupBy(column(id).alias("id")).count().where(F.col("count") > 1).isEmpty():
+        return scored
+    own = Window.partitionBy(column(id)).orderBy(column(prefix + "score").desc(), values_hash(scored, scored.columns))
+    alerts = scored.where(is_alert).withColumn(_PLACE, F.row_number().over(own))
+    return scored.where(~is_alert).unionByName(_take_back(alerts, F.col(_PLACE) > 1, prefix).drop(_PLACE))
+
+
+def _take_back(rows: DataFrame, surplus: Column, prefix: str) -> DataFrame:
+    status = F.when(surplus, "capped").otherwise(column(prefix + "score_status"))
+    return rows.withColumns(
+        {prefix + "flagged": column(prefix + "flagged") & ~surplus, prefix + "score_status": status}
+    )
 
 
 def cap_alerts(scored: DataFrame, max_alerts: int, *, identity: Column, seed: int, prefix: str = "") -> DataFrame:
@@ -56,20 +75,16 @@ def cap_alerts(scored: DataFrame, max_alerts: int, *, identity: Column, seed: in
     if (count or 0) <= max_alerts:
         return scored
 
-    def take_back(rows: DataFrame, surplus: Column) -> DataFrame:
-        status = F.when(surplus, "capped").otherwise(column(prefix + "score_status"))
-        return rows.withColumns({prefix + "flagged": flagged & ~surplus, prefix + "score_status": status})
-
     lowness, edge, copies = last
     tied = flagged & (score == -lowness)
     past_cap = (flagged & (score < -lowness)) | (tied & (tiebreak >= edge))
     if copies == 1:
-        return take_back(scored, past_cap)
+        return _take_back(scored, past_cap, prefix)
     # The cap falls among identical rows, so it does not matter which of them stay. One partition numbers them 0, 1...
     at_edge = tied & (tiebreak == edge)
     identical = scored.where(at_edge).repartition(1).withColumn(_PLACE, F.monotonically_increasing_id())
-    identical = take_back(identical, F.col(_PLACE) >= copies - 1).drop(_PLACE)
-    return take_back(scored.where(~at_edge), past_cap).unionByName(identical)
+    identical = _take_back(identical, F.col(_PLACE) >= copies - 1, prefix).drop(_PLACE)
+    return _take_back(scored.where(~at_edge), past_cap, prefix).unionByName(identical)
 
 
 def _toss(identity: Column, seed: int) -> Column:

@@ -8,6 +8,7 @@ from pyspark.sql import DataFrame
 
 from rarecut.errors import RarecutError, RarecutWarning
 from rarecut.history import Recipe
+from rarecut.model.faults import report_faults
 from rarecut.model.stored_history import StoredHistory
 from rarecut.spark.history.past import as_frame, with_past
 from rarecut.spark.inputs.columns import require_columns, require_dataframe
@@ -115,5 +116,5 @@ def add_history(
 
     featured = with_past(rows, None if earlier is None else lambda *_: earlier, stored, id, listed)
     if featured.days:
-        stored.check(featured.counts, featured.days[0], featured.days[-1], warming_up=past is None)
+        report_faults(stored.check(featured.counts, featured.days[0], featured.days[-1], warming_up=past is None)[1])
     return featured.rows

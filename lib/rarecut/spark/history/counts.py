@@ -12,9 +12,10 @@ from rarecut.history.checks import fold_counts, greatest_counts
 from rarecut.lake import times
 from rarecut.spark.history.features import micros_of
 from rarecut.spark.history.labels import UNREADABLE_ARRIVAL
-from rarecut.spark.inputs.columns import column
+from rarecut.spark.inputs.days import unreadable_time
 from rarecut.spark.inputs.kinds import UNREADABLE
 
+QUARTER_HOUR = 900_000_000
 WRITE_TIMES = "Write times as 2025-01-31 or 2025-01-31T09:30:00."
 
 
@@ -24,19 +25,33 @@ def day_counts(recipe: Recipe, *frames: DataFrame) -> dict[date, DayCount]:
 
 
 def _by_day(frame: DataFrame, recipe: Recipe) -> list[tuple[date | None, date | None, int, int]]:
-    kind, arrival = (F.col(name) if name in frame.columns else F.lit(None).cast("long") for name in (KIND, ARRIVAL))
-    micros, text = micros_of(frame, recipe.time, recipe.timezone), column(recipe.time).cast("string")
-    arrived = F.when((kind > 0) & (arrival != UNREADABLE_ARRIVAL), arrival)
-    days = [times.day(F.timestamp_micros(each), T.TimestampType(), recipe.timezone) for each in (micros, arrived)]
+    kind = F.col(KIND) if KIND in frame.columns else F.lit(None).cast("long")
+    micros = micros_of(frame, recipe.time, recipe.timezone)
+    arrival = F.col(ARRIVAL) if ARRIVAL in frame.columns else F.lit(None).cast("long")
+    # Every zone's days begin on a quarter of an hour, and finding the quarter costs a row less than finding the day.
+    quarters = [
+        F.floor(each / QUARTER_HOUR) for each in (micros, F.when((kind > 0) & (arrival != UNREADABLE_ARRIVAL), arrival))
+    ]
+    totals = {
+        "rows": F.count("*"),
+        "positives": F.count_if(kind > 0),
+        "bad_labels": F.count_if(kind == UNREADABLE),
+        "bad_arrivals": F.count_if(arrival == UNREADABLE_ARRIVAL),
+    }
+    keys = (
+        quarters[0].alias("day"),
+        quarters[1].alias("arrival"),
+        unreadable_time(frame, recipe.time, micros).alias("bad_time"),
+    )
+    days = [
+        times.day(F.timestamp_micros(F.col(name) * QUARTER_HOUR), T.TimestampType(), recipe.timezone).alias(name)
+        for name in ("day", "arrival")
+    ]
     found = (
-        frame.groupBy(days[0].alias("day"), days[1].alias("arrival"))
-        .agg(
-            F.count("*").alias("rows"),
-            F.count_if(kind > 0).alias("positives"),
-            F.min(F.when(micros.isNull() & (F.trim(text) != ""), text)).alias("bad_time"),
-            F.count_if(kind == UNREADABLE).alias("bad_labels"),
-            F.count_if(arrival == UNREADABLE_ARRIVAL).alias("bad_arrivals"),
-        )
+        frame.groupBy(*keys)
+        .agg(*(total.alias(name) for name, total in totals.items()))
+        .groupBy(*days)
+        .agg(*(F.sum(name).alias(name) for name in totals), F.min("bad_time").alias("bad_time"))
         .collect()
     )
     if bad_times := [row.bad_time for row in found if row.bad_time]:

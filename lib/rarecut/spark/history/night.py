@@ -28,10 +28,10 @@ def with_night_history(night: Night, source: Source, model: Model, day: date | N
 
     is_whole = source.past is None and day is None and not source.where
     featured = with_past(rows, None if is_whole else partial(source.read_past, model), history, model.roles.id)
-    summary = dict(night.summary)
+    summary, faults = dict(night.summary), night.faults
     if day is None and (count := rows.where(undated(rows, recipe.time, recipe.timezone)).count()):
         warnings.warn(no_past(count, recipe.time), RarecutWarning, stacklevel=3)
         summary["undated"] = count
     if days := featured.days:
-        summary["history"] = history.check(featured.counts, days[0], days[-1], labelled=featured.labelled)
-    return Night(featured.rows, summary)
+        summary["history"], faults = history.check(featured.counts, days[0], days[-1], labelled=featured.labelled)
+    return Night(featured.rows, summary, faults)

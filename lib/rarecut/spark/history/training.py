@@ -70,6 +70,7 @@ def with_training_history(
 
     rate, closed = sum(labelled.counts[1:]) / sum(labelled.counts), closed_weekdays(featured.counts)
     history = history.model_copy(update={"positive_rate": rate, "closed_weekdays": closed})
-    findings |= history.check(featured.counts, first, featured.days[-1], warming_up=True)
+    lacking, faults = history.check(featured.counts, first, featured.days[-1], warming_up=True)
+    labelled, findings = replace(labelled, faults=[*labelled.faults, *faults]), findings | lacking
     keys = ["+".join(key) for key in recipe.keys]
     return labelled, history, {"keys": keys, "windows": list(recipe.windows), "labels": recipe.uses_labels} | findings

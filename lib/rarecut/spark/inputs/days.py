@@ -48,6 +48,14 @@ def undated(frame: DataFrame, name: str, timezone: str) -> Column:
     return times.undated(column(name), held, timezone)
 
 
+def unreadable_time(frame: DataFrame, name: str, read: Column) -> Column:
+    """A row's time as text, where it is not blank and yet `read` is null."""
+    if not isinstance(frame.schema[name].dataType, T.StringType | T.FractionalType):
+        return F.lit(None).cast("string")
+    text = column(name).cast("string")
+    return F.when(read.isNull() & (F.trim(text) != ""), text)
+
+
 def seconds_of(frame: DataFrame, name: str, timezone: str) -> Column:
     """Seconds since 1970, or a numeric column's own value; null where there is no readable, finite time."""
     held = _time_type(frame, name, timezone)

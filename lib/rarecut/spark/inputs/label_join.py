@@ -1,5 +1,7 @@
 """Labels that arrive in a table of their own, and the ids that they are joined on."""
 
+import re
+
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -55,6 +57,18 @@ def join_labels(frame: DataFrame, labels: DataFrame, roles: Roles, rules: LabelR
     if rules.positives_only:
         joined = joined.withColumn(KIND, F.when(F.col(LISTED), F.col(KIND)).otherwise(0))
     return joined.drop(ID)
+
+
+def no_join(frame: DataFrame, labels: DataFrame, id: str, table: str) -> tuple[str, bool]:
+    """What to say where no id joins, and whether the two tables' ids are at least written alike."""
+    own, listed = (rows.agg(F.min(column(id).cast("string"))).collect()[0][0] for rows in (frame, labels))
+    if listed is None:
+        return f"The label table, {table}, has no rows. Check its feed.", True
+    message = (
+        f"No id in the label table matches one in the table: {id!r} holds {own!r} in the table, and {listed!r} in "
+        f"{table}. Check that both write their ids alike, and cover the same days."
+    )
+    return message, re.sub(r"\d+", "0", own or "") == re.sub(r"\d+", "0", listed)
 
 
 def comparable_id(frame: DataFrame, labels: DataFrame, id: str) -> Column:

@@ -14,22 +14,28 @@ from pyspark.sql import types as T
 
 from rarecut.errors import RarecutError, RarecutWarning
 from rarecut.lake import read_table
+from rarecut.model.faults import Fault
 from rarecut.model.label_values import plain_label, unreadable_label
 from rarecut.model.roles import LabelCounts, LabelRules, Roles
+from rarecut.model.stale_labels import stale_days
 from rarecut.runtime.times import no_time
 from rarecut.spark.inputs.columns import KIND, column, require_columns
-from rarecut.spark.inputs.days import day_of, parse_day, seconds_of, today
+from rarecut.spark.inputs.days import day_of, parse_day, seconds_of, today, unreadable_time
 from rarecut.spark.inputs.kinds import UNREADABLE, label_kind
-from rarecut.spark.inputs.label_join import LISTED, join_labels, require_unique_ids
+from rarecut.spark.inputs.label_join import LISTED, join_labels, no_join, require_unique_ids
 
 MAX_DELAY = 36_500
+COUNTED = ("listed", "overruled")
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Labelled(LabelCounts):
-    """`frame` holds the matured rows: the input columns and KIND."""
+    """`frame` holds the matured rows: the input columns and KIND. `notes` are entries for the summary."""
 
     frame: DataFrame
+    notes: dict[str, Any]
+    faults: list[Fault]
 
 
 def label_settings(
@@ -59,6 +65,16 @@ def label_settings(
     return rules, given  # type: ignore[return-value]
 
 
+def label_name(label: str | None, label_table: object, positives_only: bool | None) -> str:
+    """A list of positives needs no label column. If it has one all the same, that is called "label"."""
+    if label is None and (label_table is None or not positives_only):
+        raise RarecutError(
+            "Name the label column with --label. Only a --label-table that lists just the positives, with "
+            "--positives-only, needs none."
+        )
+    return "label" if label is None else label
+
+
 def with_labels(
     frame: DataFrame,
     roles: Roles,
@@ -69,12 +85,14 @@ def with_labels(
     timezone: str = "UTC",
     unique_ids: bool = False,
     both_classes: bool = True,
+    usual_rate: float | None = None,
 ) -> Labelled:
     """Label the rows and leave out those too new to have a label.
 
     With `both_classes=False` any count may be 0, and the table empty. Under a delay, a row with no time is immature.
+    `usual_rate` is the share of positives that a model was tuned on.
     """
-    logging.getLogger(__name__).info("Reading the labels")
+    log.info("Reading the labels")
     require_columns(frame, [roles.id, roles.time, roles.group, roles.weight, roles.amount])
     label_table = read_label_table(frame, [roles.id, roles.label], rules, label_table)
     day = day_of(frame, roles.time, timezone) if roles.time else None
@@ -84,7 +102,7 @@ def with_labels(
 
     if label_table is None:
         rows = frame.withColumn(KIND, label_kind(frame, roles.label, rules.positive))
-        checks = {"label": F.min(F.when(kind == UNREADABLE, column(roles.label).cast("string")))}
+        checks = {"label": F.when(kind == UNREADABLE, column(roles.label).cast("string"))}
     else:
         rows = join_labels(frame, label_table, roles, rules)
         checks = {"listed": F.count(LISTED)}
@@ -92,16 +110,27 @@ def with_labels(
             own = label_kind(frame, roles.label, rules.positive)
             checks["overruled"] = F.count_if(matured & (own != UNREADABLE) & (own != kind))
     if roles.time:
-        text = column(roles.time).cast("string")
-        checks["time"] = F.min(F.when(seconds.isNull() & (F.trim(text) != ""), text))
+        checks["time"] = unreadable_time(frame, roles.time, seconds)
     if roles.weight:
-        checks["weight"] = _first_outside(frame, roles.weight, matured, column(roles.weight) > 0)
+        checks["weight"] = _out_of_range(frame, roles.weight, matured, column(roles.weight) > 0)
     if roles.amount:
-        checks["amount"] = _first_outside(frame, roles.amount, matured & (kind > 0), column(roles.amount) >= 0)
+        checks["amount"] = _out_of_range(frame, roles.amount, matured & (kind > 0), column(roles.amount) >= 0)
 
     kinds = rules.positive or ("1",)
     found = _count(rows, len(kinds), matured, day, seconds, checks)
-    _report_faults(found.asDict(), roles)
+    _refuse_bad_values(found.asDict(), roles)
+    stale, faults = stale_days({day: (rows, rare) for day, rows, rare in found.by_day}, usual_rate)
+    notes: dict[str, Any] = {"stale_days": list(map(str, stale))}
+    if label_table is not None:
+        name = rules.label_table or "a DataFrame"
+        notes["label_table"] = {"name": name, "rows": label_table.count(), "joined": found.listed}
+        log.info("Read the labels of {name}: {joined:,} of its {rows:,} rows joined".format(**notes["label_table"]))
+        if found.matured and not found.listed:
+            message, alike = no_join(frame, label_table, str(roles.id), name)
+            if both_classes:
+                raise RarecutError(message)
+            if stale or not alike or usual_rate is None:  # else a few quiet days explain it
+                faults.insert(0, Fault("no_join", message))
     if both_classes:
         _require_both_classes(found, roles, rules)
     if roles.id and (unique_ids or label_table is not None):
@@ -109,6 +138,8 @@ def with_labels(
 
     return Labelled(
         frame=rows.where(matured).drop(LISTED),
+        notes=notes,
+        faults=faults,
         kinds=kinds,
         counts=tuple(found.counts),
         unlabelled=found.matured - sum(found.counts),
@@ -135,14 +166,33 @@ def from_day(labelled: Labelled, time: str, timezone: str, first: date) -> Label
 def _count(
     rows: DataFrame, kinds: int, matured: Column, day: Column | None, seconds: Column, checks: dict[str, Column]
 ) -> Row:
-    totals = checks | {
-        "rows": F.count("*"),
-        "matured": F.count_if(matured),
-        "counts": F.array(*(F.count_if(matured & (F.col(KIND) == number)) for number in range(kinds + 1))),
-        "days": _span(F.when(matured, F.lit(None).cast("date") if day is None else day)),
-        "time_span": _span(F.when(matured, seconds)),
+    """One pass, which sums by day on its way. A check in COUNTED is a count, and the others give a bad value as text.
+
+    Rows are grouped by those too, since the least of a text would make Spark sort them.
+    """
+    kind, by_kind = F.col(KIND), [f"kind_{number}" for number in range(kinds + 1)]
+    examples = [value.alias(name) for name, value in checks.items() if name not in COUNTED]
+    daily = {name: value for name, value in checks.items() if name in COUNTED}
+    daily |= {name: F.count_if(matured & (kind == number)) for number, name in enumerate(by_kind)}
+    daily |= {"rows": F.count("*"), "matured": F.count_if(matured)}
+    daily |= {"first": F.min(F.when(matured, seconds)), "last": F.max(F.when(matured, seconds))}
+    day = F.lit(None).cast("date") if day is None else day
+    days = rows.groupBy(day.alias("day"), *examples).agg(*(total.alias(name) for name, total in daily.items()))
+
+    def total(name: str) -> Column:
+        return F.coalesce(F.sum(name), F.lit(0))
+
+    labelled, matured_day = sum(map(F.col, by_kind), F.lit(0)), F.when(F.col("matured") > 0, F.col("day"))
+    counted = F.struct("day", labelled.alias("rows"), (labelled - F.col(by_kind[0])).alias("positives"))
+    totals = {name: total(name) if name in COUNTED else F.min(name) for name in checks} | {
+        "rows": total("rows"),
+        "matured": total("matured"),
+        "counts": F.array(*map(total, by_kind)),
+        "days": _span(matured_day, matured_day),
+        "time_span": _span(F.col("first"), F.col("last")),
+        "by_day": F.collect_list(F.when(matured_day.isNotNull(), counted)),
     }
-    return rows.agg(*(total.alias(name) for name, total in totals.items())).collect()[0]
+    return days.agg(*(value.alias(name) for name, value in totals.items())).collect()[0]
 
 
 def read_label_table(
@@ -173,20 +223,20 @@ def _matured(day: Column | None, delay: int | None, as_of: str | date | None, ti
     return day <= F.lit((today(timezone) if as_of is None else parse_day(as_of)) - timedelta(days=delay or 0))
 
 
-def _span(value: Column) -> Column:
-    return F.when(F.count(value) > 0, F.array(F.min(value), F.max(value)))
+def _span(first: Column, last: Column) -> Column:
+    return F.when(F.count(first) > 0, F.array(F.min(first), F.max(last)))
 
 
-def _first_outside(frame: DataFrame, name: str, among: Column, in_range: Column) -> Column:
-    """As text, one value among these rows that is out of range, null or not finite."""
+def _out_of_range(frame: DataFrame, name: str, among: Column, in_range: Column) -> Column:
+    """As text, the value of each of these rows that is out of range, null or not finite."""
     held = frame.schema[name].dataType
     if not isinstance(held, T.NumericType):
         raise RarecutError(f"The column {name!r} holds {held.simpleString()}, but a weight or amount must be a number.")
     valid = F.coalesce(in_range & (column(name).cast("double") < float("inf")), F.lit(False))
-    return F.min(F.when(among & ~valid, F.coalesce(column(name).cast("string"), F.lit("null"))))
+    return F.when(among & ~valid, F.coalesce(column(name).cast("string"), F.lit("null")))
 
 
-def _report_faults(found: dict[str, Any], roles: Roles) -> None:
+def _refuse_bad_values(found: dict[str, Any], roles: Roles) -> None:
     if found.get("label") is not None:
         raise unreadable_label(roles.label, found["label"])
     if found.get("time") is not None:
@@ -219,8 +269,6 @@ def _require_both_classes(found: Row, roles: Roles, rules: LabelRules) -> None:
             "Give older rows, a later --as-of or a shorter --label-delay."
         )
     joined = "listed" in found.asDict()
-    if joined and not found.listed:
-        raise RarecutError(f"No id in the label table matches one in the table. Check the column {roles.id!r} in both.")
     left_out = f" ({found.rows - found.matured:,} more are too new to count)" if found.rows > found.matured else ""
     if not negatives + sum(rare):
         raise RarecutError(f"The label {roles.label!r} is null in all {found.matured:,} rows{left_out}. Check --label.")

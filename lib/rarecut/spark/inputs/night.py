@@ -18,6 +18,7 @@ from rarecut.filesystem import files
 from rarecut.lake import Days, read_table
 from rarecut.lake.days import rows_of_days
 from rarecut.lake.reading import rows_where
+from rarecut.model.faults import Fault
 from rarecut.model.version import Model
 from rarecut.runtime.times import no_time
 from rarecut.spark.history.past import require_table
@@ -31,6 +32,7 @@ log = logging.getLogger(__name__)
 class Night(NamedTuple):
     rows: DataFrame
     summary: dict[str, Any]
+    faults: Sequence[Fault] = ()
 
 
 @dataclass(frozen=True)

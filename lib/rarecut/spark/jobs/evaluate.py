@@ -1,6 +1,7 @@
 """How a scored table did, once its labels are known."""
 
 import logging
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -13,20 +14,24 @@ from typing import TYPE_CHECKING, Any
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from rarecut.errors import RarecutError
+from rarecut.errors import RarecutError, RarecutWarning
 from rarecut.filesystem.files import Location
+from rarecut.model.faults import report_faults
+from rarecut.model.promotion import has_enough_labels
 from rarecut.model.roles import Roles
 from rarecut.model.version import Model
 from rarecut.runtime.trained import TrainedModel
 from rarecut.spark.inputs.columns import KIND, column, require_dataframe
 from rarecut.spark.inputs.days import day_of
-from rarecut.spark.inputs.labels import Labelled, label_settings, with_labels
+from rarecut.spark.inputs.labels import Labelled, label_name, label_settings, with_labels
 from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.metrics.confusion import count_by_day, outcome_rows
 from rarecut.spark.metrics.drift import score_drift
 from rarecut.spark.metrics.histogram import ScoredRows, number_column
 from rarecut.spark.metrics.ranking import WHOLE, Ranking, card_precision, rank
+from rarecut.spark.metrics.verdict import fold_of, judge_cut
 from rarecut.store import Store
+from rarecut.store.nights import night_faults
 from rarecut.thresholds import ScoreHistogram, parse_measure
 
 if TYPE_CHECKING:
@@ -43,6 +48,7 @@ class Evaluation:
     summary: dict[str, Any]
     _model: Model | None
     _histogram: Callable[[], ScoreHistogram]  # one more pass, which only charts need
+    _verdict: Callable[[], dict[str, Any] | None]  # and several, which only the report needs
 
     def plot(self) -> "Figure":
         """The report's charts, as one matplotlib Figure."""
@@ -51,10 +57,11 @@ class Evaluation:
         return plot_evaluation(self._histogram(), self._model.threshold if self._model else None, self.summary)
 
     def write_report(self, path: Location) -> None:
-        """Write the self-contained HTML report."""
+        """Write the self-contained HTML report, and add its verdict on the cut to the summary, as "comparison"."""
         from rarecut.report import write_report
 
         log.info("Writing the report")
+        self.summary["comparison"] = self._verdict()
         write_report(path, model=self._model, histogram=self._histogram(), evaluation=self.summary)
 
     def __repr__(self) -> str:
@@ -76,7 +83,7 @@ def check_top(top: int) -> None:
 def evaluate(
     scored: DataFrame,
     *,
-    label: str,
+    label: str | None = None,
     positive: Iterable[str] = (),
     label_table: DataFrame | str | None = None,
     positives_only: bool = False,
@@ -93,6 +100,7 @@ def evaluate(
     report: Location | None = None,
     csv_options: Mapping[str, str] | None = None,
     workspace: Location | None = None,
+    strict: bool = False,
 ) -> Evaluation:
     """Measure a scored table against its labels: average precision, ROC AUC, the confusion matrix and the daily top.
 
@@ -102,8 +110,8 @@ def evaluate(
     ----------
     scored : pyspark.sql.DataFrame
         A scored table, or any table with a column `score`.
-    label : str
-        The label column: 0/1, true/false or yes/no. Null is unknown.
+    label : str, optional
+        The label column: 0/1, true/false or yes/no. Null is unknown. By default, the model's.
     positive : str or list of str
         The label's rare values, where it has others. All the rest are then negative.
     label_table : DataFrame or str, optional
@@ -117,7 +125,8 @@ def evaluate(
     csv_options : dict, optional
         How to read a label table that is a CSV file, such as ``{"sep": ";"}``.
     model : TrainedModel, str or path, optional
-        It supplies the id, time, weight and time zone, and for its own label the rare values and the delay.
+        It supplies the id, time, weight and time zone, and for its own label the rare values and the delay. Where
+        the table has no labels of its own, it also supplies the label table and the group.
     id : str, optional
         The column that joins the label table.
     group : str, optional
@@ -137,6 +146,8 @@ def evaluate(
     workspace : str or path, optional
         A folder that the driver and the workers both see. A frame that may give other rows each time that it is read,
         such as one with a limit or a Python function, is written there first. A local Spark needs none.
+    strict : bool
+        Raise DriftError, and change nothing, at what would be a warning of a broken feed.
 
     Returns
     -------
@@ -153,25 +164,43 @@ def evaluate(
     require_dataframe(scored, "evaluate", "sklearn.metrics")
     check_top(top)
     number_column(scored, prefix + "score")
-    given = Roles(label=label, id=id, group=group, time=time, weight=weight)
-    rules, listed = label_settings(positive, label_table, positives_only, label_delay, csv_options)
+    listed = label_table if hasattr(label_table, "sparkSession") else None
     with repeatable(scored, None, workspace) as rows, repeatable(listed, None, workspace) as steady:
         used = _model_of(rows, model, prefix)
+        if used and label_table is None and (label is None or label not in rows.columns):
+            has_own = (label or used.roles.label) in rows.columns
+            if not has_own and used.labels.label_table and label in (None, used.roles.label):
+                label_table, positives_only = used.labels.label_table, used.labels.positives_only
+            if not has_own and used.roles.group in rows.columns:
+                group = group or used.roles.group
+        label = label_name(label or (used.roles.label if used else None), label_table, positives_only)
+        rules, _ = label_settings(positive, label_table, positives_only, label_delay, csv_options)
         timezone = timezone or (used.timezone if used else "UTC")
-        roles = _roles(rows, given, used, timezone, prefix)
-        day = day_of(rows, roles.time, timezone) if roles.time else None
+        roles = _roles(rows, Roles(label=label, id=id, group=group, time=time, weight=weight), used, timezone, prefix)
+        day, usual_rate = day_of(rows, roles.time, timezone) if roles.time else None, None
         if used and used.roles.label == label:
             delay = used.labels.label_delay if label_delay is None and day is not None else label_delay
             inherited: dict[str, Any] = {"positive": rules.positive or used.labels.positive, "label_delay": delay}
             same_table = rules.label_table == used.labels.label_table
             inherited["csv_options"] = rules.csv_options or (used.labels.csv_options if same_table else {})
-            rules = rules.model_copy(update=inherited)
+            rules, usual_rate = rules.model_copy(update=inherited), used.positive_rate
         labelled = with_labels(
-            rows, roles, rules, label_table=steady, as_of=as_of, timezone=timezone, both_classes=False
+            rows,
+            roles,
+            rules,
+            label_table=steady,
+            as_of=as_of,
+            timezone=timezone,
+            both_classes=False,
+            usual_rate=usual_rate,
         )
+        labelled.notes.update(report_faults(labelled.faults, strict, labelled.notes))
         result = _measure(labelled, roles, used, day, int(top), prefix)
         if rows is not scored or steady is not listed:
-            result._histogram()  # now, while the staged rows are there
+            result._verdict()  # now, while the staged rows are there
+            result._histogram()
+        if store := _store_of(model):
+            result.summary["nights"] = night_faults(store, [day["day"] for day in result.summary["by_day"]])
     if report is not None:
         result.write_report(report)
     return result
@@ -187,6 +216,8 @@ def _measure(
     days = count_by_day(rows)
     whole: Mapping[str, Any] = days.pop(WHOLE, Counter())
     if not (whole["positives"] and whole["negatives"]):
+        if labelled.faults:
+            raise RarecutError(f"Evaluating needs both classes. {labelled.faults[0].message}")
         raise RarecutError(
             f"Evaluating needs both classes, and {whole['positives']:,} positive and {whole['negatives']:,} negative "
             f"rows have a score. Of the rest, {whole['unscored']:,} have no score, {whole['unlabelled']:,} no label, "
@@ -206,7 +237,7 @@ def _measure(
         return {**ranking._asdict(), **counts}
 
     summary = figures(WHOLE, whole) | {"label": roles.label, "group": group, "weight": roles.weight, "top": top}
-    summary |= {"immature": labelled.immature, "version": used.version if used else None}
+    summary |= {"immature": labelled.immature, "version": used.version if used else None} | labelled.notes
     if "alerts" in whole:
         summary["alerts_per_day"] = whole["alerts"] / len(days) if days else None
         if used and prefix + "score_status" in labelled.frame.columns:
@@ -214,8 +245,26 @@ def _measure(
     summary["by_day"] = [{"day": name} | figures(name, days[name]) for name in sorted(days)]
 
     amount = column(roles.amount) if roles.amount else None
-    charted = ScoredRows.of(labelled.frame, score=score, kind=F.col(KIND), weight=weights, amount=amount, day=day)
-    return Evaluation(summary, used, cache(charted.histogram))
+    fold = fold_of(labelled.frame.drop(KIND), used) if used else None
+    charted = ScoredRows.of(
+        labelled.frame, score=score, kind=F.col(KIND), weight=weights, amount=amount, day=day, fold=fold
+    )
+    histogram = cache(charted.histogram)
+
+    def verdict() -> dict[str, Any] | None:
+        if used is None or labelled.notes["stale_days"] or not has_enough_labels(histogram()):
+            return None
+        try:
+            with warnings.catch_warnings(action="ignore", category=RarecutWarning):
+                return judge_cut(charted, histogram(), used)[1].summary()
+        except RarecutError as error:
+            return {"error": error.with_flags}
+
+    return Evaluation(summary, used, histogram, cache(verdict))
+
+
+def _store_of(model: TrainedModel | Model | Location | None) -> Location | None:
+    return model.store if isinstance(model, TrainedModel) else None if isinstance(model, Model) else model
 
 
 def _model_of(scored: DataFrame, model: TrainedModel | Model | Location | None, prefix: str) -> Model | None:

@@ -1,7 +1,7 @@
 """A new cut from recent scored days and their matured labels, with no search."""
 
-import logging
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, timedelta
 from numbers import Integral
@@ -13,17 +13,18 @@ from pyspark.sql import functions as F
 from rarecut.errors import RarecutError
 from rarecut.filesystem.files import Location
 from rarecut.lake.days import Days, rows_of_days
+from rarecut.lake.reading import rows_where
 from rarecut.model import promotion
+from rarecut.model.faults import Fault, report_faults
 from rarecut.model.version import Model
 from rarecut.runtime.columns import ADDED
 from rarecut.spark.inputs.columns import column, require_columns, require_dataframe
 from rarecut.spark.inputs.days import day_of, parse_day, today, within_days
-from rarecut.spark.inputs.identity import identity_text
 from rarecut.spark.inputs.labels import MAX_DELAY, Labelled, label_settings, with_labels
 from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.jobs.tune import Tuned, label_counts, labelled_rows
-from rarecut.spark.metrics.cuts import exact_cut
 from rarecut.spark.metrics.histogram import ScoredRows
+from rarecut.spark.metrics.verdict import fold_of, judge_cut
 from rarecut.store import Store
 
 
@@ -48,6 +49,8 @@ def retune(
     prefix: str = "",
     csv_options: Mapping[str, str] | None = None,
     workspace: Location | None = None,
+    where: str | None = None,
+    strict: bool = False,
 ) -> Tuned:
     """Tune a store's current cut again on scored days, and promote the result if it gains or restores a constraint.
 
@@ -59,8 +62,8 @@ def retune(
         A scored table. Rows that another scorer scored, or that this one trained on, are left out.
     model : str or path
         The model store.
-    label : str
-        The label column: 0/1, true/false or yes/no. Null is unknown.
+    label : str, optional
+        The label column: 0/1, true/false or yes/no. Null is unknown. A list of positives needs none.
     positive : str or list of str
         The label's rare values, where it has others. All the rest are then negative.
     label_table : DataFrame or str, optional
@@ -95,6 +98,10 @@ def retune(
     workspace : str or path, optional
         A folder that the driver and the workers both see. A frame that may give other rows each time that it is read,
         such as one with a limit or a Python function, is written there first. A local Spark needs none.
+    where : str, optional
+        A SQL condition on the rows, which the version records.
+    strict : bool
+        Raise DriftError, and change nothing, at what would be a warning of a broken feed.
 
     Returns
     -------
@@ -122,8 +129,9 @@ def retune(
     roles = current.roles.model_copy(update=_given(label=label, weight=weight, amount=amount))
     asked = _given(positive=positive, label_table=label_table, positives_only=positives_only, label_delay=label_delay)
     rules, listed = label_settings(**current.labels.model_dump() | asked | _given(csv_options=csv_options))
-    revised = current.model_copy(update={"goal": goal, "roles": roles, "labels": rules})
+    revised = current.model_copy(update={"goal": goal, "roles": roles, "labels": rules, "where": where})
 
+    scored, faults = rows_where(scored, where), _segment_faults(scored, where, current, prefix)
     require_columns(scored, [prefix + "score", prefix + "scorer_version", roles.time], "The scored table")
     day = day_of(scored, roles.time, current.timezone) if roles.time else None
     goal.require(amounts=roles.amount is not None, days=day is not None)
@@ -137,18 +145,40 @@ def retune(
     ):
         recent, left_out = _usable(scored, revised, day, as_of, window, prefix)
         labelled = with_labels(
-            recent, roles, rules, label_table=listed, as_of=as_of, timezone=current.timezone, both_classes=False
+            recent,
+            roles,
+            rules,
+            label_table=listed,
+            as_of=as_of,
+            timezone=current.timezone,
+            both_classes=False,
+            usual_rate=current.positive_rate,
         )
-        rows = labelled_rows(labelled.frame, prefix + "score", roles, day, _fold(scored, revised))
-        return _retune(store, current, revised, rows, labelled, left_out, dry_run)
+        rows = labelled_rows(labelled.frame, prefix + "score", roles, day, fold_of(scored, revised))
+        findings = labelled.notes | {"left_out": left_out}
+        unchanged = {"version": None, "promoted": False, "reason": _unfit_labels(labelled) or "strict"}
+        findings |= report_faults([*labelled.faults, *faults], strict, findings | unchanged)
+        return _retune(store, current, revised, rows, labelled, findings, dry_run)
 
 
-def _fold(scored: DataFrame, model: Model) -> Column:
-    """A card's rows share a fold, so that one run of fraud cannot both choose a cut and confirm it."""
-    roles = model.roles
-    identity = identity_text(scored, roles.id, scored.columns if roles.id is None else ())
-    unit = identity if roles.group is None else F.coalesce(column(roles.group).cast("string"), identity)
-    return F.pmod(F.xxhash64(F.lit(model.seed), unit), F.lit(promotion.FOLDS)).cast("int")
+def _segment_faults(scored: DataFrame, where: str | None, current: Model, prefix: str) -> list[Fault]:
+    """A condition on anything but time and version picks some rows to tune a cut that all rows then get."""
+    harmless = {current.roles.time, *(prefix + name for name in ("score_date", "model_version", "scorer_version"))}
+
+    def segments(condition: str | None) -> set[str]:
+        code = re.sub(r"'[^']*'", "", condition or "")
+        named = (
+            name for name in scored.columns if re.search(rf"(?<!\w){re.escape(name)}(?![\w(])", code, re.IGNORECASE)
+        )
+        return set(named) - harmless
+
+    if where == current.where or not (names := sorted(segments(where))):
+        return []
+    message = (
+        f"--where {where!r} chooses rows by {', '.join(map(repr, names))}, but the new cut applies to every row that "
+        "this store scores. Retune on all rows, or keep a store for each segment."
+    )
+    return [Fault("segment", message)]
 
 
 def _retune(
@@ -157,41 +187,44 @@ def _retune(
     revised: Model,
     rows: ScoredRows,
     labelled: Labelled,
-    left_out: dict[str, int],
+    findings: dict[str, Any],
     dry_run: bool,
 ) -> Tuned:
     """Tune, compare with the current cut, store and promote. `revised` is the current version with the new settings."""
-    goal, histogram = revised.goal, rows.histogram()
+    histogram, unfit = rows.histogram(), _unfit_labels(labelled)
     summary: dict[str, Any] = {
         "threshold": current.threshold.summary(),
         "version": None,
         "promoted": False,
-        "reason": "too_few_labels",
+        "reason": unfit or "too_few_labels",
         "previous_version": current.version,
         "dry_run": dry_run,
         "labels": label_counts(histogram, labelled.immature),
-        "left_out": left_out,
+        **findings,
         "days": labelled.days and [str(end) for end in labelled.days],
     }
     if not promotion.has_enough_labels(histogram):
         return Tuned(current.threshold, histogram, summary)
 
-    threshold, histogram, notes = exact_cut(rows, histogram, goal, current.seed)
-    logging.getLogger(__name__).info("Comparing it with the current cut")
-    folds = rows.by_fold(promotion.comparison_edges(histogram, threshold, current.threshold), promotion.FOLDS)
-    verdict = promotion.judge(folds, histogram.days, goal, current.threshold, current.seed)
-    comparison = {"verdict": verdict.reason, **verdict.evidence}
-    reason = "held" if store.held() else verdict.reason
+    (threshold, histogram, notes), verdict = judge_cut(rows, histogram, revised)
+    comparison = verdict.summary()
+    reason = unfit or ("held" if store.held() else verdict.reason)
     summary |= {"threshold": threshold.summary(), "reason": reason, "comparison": comparison, **notes}
     if not dry_run:
-        evidence = current.evidence | {"retune": {name: summary[name] for name in ("labels", "days", "comparison")}}
+        evidence = current.evidence | {
+            "retune": {name: summary[name] for name in ("labels", "days", "comparison", "faults")}
+        }
         changes = {"threshold": threshold, "tuned_through": labelled.days and labelled.days[1], "evidence": evidence}
         summary["version"] = store.add(revised.model_copy(update=changes)).version
-        if reason not in ("held", "no_gain"):
+        if reason not in ("held", "no_gain", "stale_labels"):
             # The store declines if it was held, or another version became current, while this ran.
             promoted = store.promote(summary["version"], reason, instead_of=current.version)
             summary |= {"promoted": promoted, "reason": reason if promoted else "held"}
     return Tuned(threshold, histogram, summary)
+
+
+def _unfit_labels(labelled: Labelled) -> str | None:
+    return "stale_labels" if labelled.notes["stale_days"] else None
 
 
 def _given(**settings: Any) -> dict[str, Any]:

@@ -7,44 +7,37 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from datetime import date as Date
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame
 
-from rarecut.errors import DriftError, RarecutError, RarecutWarning
+from rarecut.errors import RarecutError, RarecutWarning
 from rarecut.filesystem import files
 from rarecut.filesystem.files import Location
 from rarecut.lake import Output
-from rarecut.model.drift import breaches, compare
+from rarecut.model.drift import breaches, column_faults
+from rarecut.model.faults import Fault, WithheldError, report_faults
 from rarecut.model.version import Model
 from rarecut.runtime.columns import as_names
 from rarecut.runtime.plans import INDEX_MEMORY, check_plan, choose_plan
 from rarecut.runtime.trained import TrainedModel, as_trained, load
 from rarecut.spark.decisions import capped, check_max_alerts
 from rarecut.spark.history.night import with_night_history
-from rarecut.spark.inputs.columns import require_dataframe
+from rarecut.spark.inputs.columns import column, require_dataframe
 from rarecut.spark.inputs.days import parse_day
 from rarecut.spark.inputs.night import Source, require_rows
 from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.inputs.trained_days import refuse_trained_days
-from rarecut.spark.metrics.drift import count_night, with_health
+from rarecut.spark.metrics.drift import count_night, night_drift
+from rarecut.spark.metrics.repeats import repeated_ids
+from rarecut.spark.metrics.rerun import replaced_day, rerun_faults
 from rarecut.spark.search.scored_table import scored_table
 from rarecut.spark.workspace import staged, staging_beside, until_exit
+from rarecut.store.nights import record_night
 
 log = logging.getLogger(__name__)
 
 WITHOUT_SPARK = "rarecut.Predictor.load(store).predict(rows)"
-
-
-class WithheldError(DriftError):
-    """Carries the summary of the night that was not published."""
-
-    def __init__(self, reasons: list[str], summary: dict[str, Any]) -> None:
-        super().__init__(
-            f"Nothing was published, as the rows have drifted past the limit: {'; '.join(reasons[:4])}. "
-            "Mend the input or train again; if the change is real, raise --max-drift or --max-alert-ratio."
-        )
-        self.summary = summary
 
 
 def score(
@@ -118,8 +111,9 @@ def score(
     night = source.read(trained.model, day)
     if not allow_in_sample:
         refuse_trained_days(night.rows, trained, day)
-    rows = with_night_history(night, source, trained.model, day, as_names(keep)).rows
-    scored = scored_table(rows, trained.model, chosen_plan, as_names(keep), explain, prefix, day)
+    night = with_night_history(night, source, trained.model, day, as_names(keep))
+    report_faults(night.faults)
+    scored = scored_table(night.rows, trained.model, chosen_plan, as_names(keep), explain, prefix, day)
     return (
         scored if max_alerts is None else capped(until_exit(staged(scored, staging)), trained.model, max_alerts, prefix)
     )
@@ -144,6 +138,8 @@ def score_to_table(
     min_rows: int | None = None,
     max_drift: float | None = None,
     max_alert_ratio: float | None = None,
+    max_column_drift: float | None = None,
+    strict: bool = False,
     allow_in_sample: bool = False,
     plan: str = "auto",
     index_memory: str | int = INDEX_MEMORY,
@@ -197,13 +193,18 @@ def score_to_table(
         stability index. 0.25 is usual.
     max_alert_ratio : float, optional
         Raise DriftError at this many times the tuned alert rate, or that fraction of it.
+    max_column_drift : float, optional
+        Raise DriftError if a feature has gone constant, changed its unit or lost a telling value, or if its values have
+        shifted by more than this. 0.25 is usual.
+    strict : bool
+        Raise DriftError, and change nothing, at what would be a warning of a broken feed.
     staging : str or path, optional
         Where scores wait for a cap or a drift limit; by default, beside the output.
 
     Returns
     -------
     dict
-        The summary: "rows", "flagged", "capped", "unscored", "undated", "version", "drift", "history" and more. A
+        The summary: "rows", "flagged", "capped", "unscored", "undated", "version", "drift", "faults" and more. A
         DriftError carries it as `summary`.
 
     Examples
@@ -220,7 +221,7 @@ def score_to_table(
         require_dataframe(input, "score_to_table", WITHOUT_SPARK)
     check_plan(plan, index_memory)
     check_max_alerts(max_alerts or 0)
-    _check_limits(min_rows, max_drift, max_alert_ratio)
+    _check_limits(min_rows, limits := _Limits(max_drift, max_alert_ratio, max_column_drift))
     source, day = Source(input, where, csv_options, date_partition, past), None if date is None else parse_day(date)
     store, version = _stored(model, version)
     target = Output(
@@ -250,37 +251,66 @@ def score_to_table(
             log.info("Making history features")
             night = night._replace(rows=cleanup.enter_context(repeatable(night.rows, None, staging)))
         summary |= chosen_plan.summary() | night.summary
+        summary["replaced"] = replaced_day(target.earlier_day(), night.rows, chosen.roles.id, prefix)
+        faults = [*night.faults, *rerun_faults(summary["replaced"], chosen, store, max_alerts)]
 
-        # Score and decide.
+        # Score and decide. Rows that nothing can hold back go straight to the output, and are checked there.
         scored = scored_table(night.rows, chosen, chosen_plan, as_names(keep), explain, prefix, day)
         log.info("Scoring")
-        if max_alerts is None and max_drift is None and max_alert_ratio is None:
-            target.publish(scored, chosen.timezone)  # nothing can hold these rows back, so they need no staging
-            return summary | _measure(target.published(), night.rows, chosen, prefix) | {"published": True}
-        scored = cleanup.enter_context(staged(scored, staging))
+        if may_wait := strict or any(limit is not None for limit in (max_alerts, *limits)):
+            scored = cleanup.enter_context(staged(scored, staging))
+        else:
+            target.publish(scored, chosen.timezone)
+            scored = target.published()
 
         # Check.
-        summary |= _measure(scored, night.rows, chosen, prefix)
-        if summary["drift"] and (reasons := breaches(summary["drift"], max_drift, max_alert_ratio)):
-            raise WithheldError(reasons, summary | {"published": False})
-        if max_alerts is not None and summary["flagged"] > max_alerts:
+        measured, found = _measure(scored, night.rows, chosen, prefix)
+        summary |= measured | {"published": False}
+        faults = [*found, *faults]
+        summary |= report_faults(faults, strict, summary)
+        _require_within(limits, summary, chosen)
+        if max_alerts is not None and (summary["flagged"] > max_alerts or summary["repeated_ids"]):
             scored = capped(scored, chosen, max_alerts, prefix)
-            summary |= {"flagged": max_alerts, "capped": summary["flagged"] - max_alerts}
+            flagged = scored.where(column(prefix + "flagged")).count() if summary["repeated_ids"] else max_alerts
+            summary |= {"flagged": flagged, "capped": summary["flagged"] - flagged}
 
         # Publish.
-        log.info("Publishing")
-        target.publish(scored, chosen.timezone)
+        if may_wait:
+            log.info("Publishing")
+            target.publish(scored, chosen.timezone)
+    if day:
+        record_night(store, day, target.place, [fault for fault in faults if fault.kind != "rerun"])
     return summary | {"published": True}
 
 
-def _check_limits(min_rows: int | None, max_drift: float | None, max_alert_ratio: float | None) -> None:
-    for flag, value, least in (
-        ("min-rows", min_rows, 1),
-        ("max-drift", max_drift, 0),
-        ("max-alert-ratio", max_alert_ratio, 1),
-    ):
-        if value is not None and not (isinstance(value, Real) and value >= least):
-            raise RarecutError(f"--{flag} is {value!r}. Give a number of {least} or more.")
+class _Limits(NamedTuple):
+    max_drift: float | None
+    max_alert_ratio: float | None
+    max_column_drift: float | None
+
+
+def _check_limits(min_rows: int | None, limits: _Limits) -> None:
+    for name, value in {"min_rows": min_rows, **limits._asdict()}.items():
+        least = 0 if name.endswith("drift") else 1
+        if value is not None and not (isinstance(value, Real) and float(value) >= least):
+            raise RarecutError(f"--{name.replace('_', '-')} is {value!r}. Give a number of {least} or more.")
+
+
+def _require_within(limits: _Limits, summary: dict[str, Any], model: Model) -> None:
+    drift = summary["drift"]
+    if limits.max_column_drift is not None and not (drift and drift["values_checked"]):
+        cause = "It holds no profile of them: train it again" if model.scorer else "It only cuts an outside score"
+        message = f"--max-column-drift cannot check the features' values for version {model.version}. {cause}."
+        warnings.warn(message, RarecutWarning, stacklevel=3)
+    if drift and (reasons := breaches(drift, *limits)):
+        flags = " or ".join(
+            f"--{name.replace('_', '-')}" for name, limit in limits._asdict().items() if limit is not None
+        )
+        raise WithheldError(
+            f"Nothing was published, as the rows have drifted past the limit: {'; '.join(reasons[:4])}. "
+            f"Mend the input or train again; if the change is real, raise {flags}.",
+            summary,
+        )
 
 
 def _stored(model: TrainedModel | Location, version: int | None) -> tuple[str, int | None]:
@@ -292,20 +322,14 @@ def _stored(model: TrainedModel | Location, version: int | None) -> tuple[str, i
     return model.store, as_trained(model, version).version
 
 
-def _measure(scored: DataFrame, rows: DataFrame, model: Model, prefix: str) -> dict[str, Any]:
-    """The night's counts before any cap, and its drift. `rows` are the input rows that `scored` came from."""
+def _measure(scored: DataFrame, rows: DataFrame, model: Model, prefix: str) -> tuple[dict[str, Any], list[Fault]]:
+    """The night's counts before any cap, its drift and its faults. `rows` are the input that `scored` came from."""
     log.info("Measuring drift")
     counted = count_night(scored, model, prefix)
     night = counted.profile
     if reasons := {status: count for status, count in counted.statuses.items() if status != "ok"}:
         listed = ", ".join(f"{count:,} {status}" for status, count in reasons.items())
         warnings.warn(f"Some rows have no score: {listed}. See {prefix}score_status.", RarecutWarning, stacklevel=3)
-    if model.profile and model.scorer:
-        night = with_health(night, rows, model.scorer.space, model.timezone, model.roles.id)
-    return {
-        "rows": night.total,
-        "flagged": counted.flagged,
-        "capped": 0,
-        "unscored": night.unscored,
-        "drift": model.profile and compare(model.profile, night, model.threshold.alert_rate),
-    }
+    drift, (repeats, faults) = night_drift(night, rows, model), repeated_ids(scored, model.roles.id, night.total)
+    counts = {"rows": night.total, "flagged": counted.flagged, "capped": 0, "unscored": night.unscored}
+    return counts | {"repeated_ids": repeats, "drift": drift}, [*column_faults(drift), *faults]

@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame
 
 from rarecut.filesystem import files
 from rarecut.lake.reading import rows_where
+from rarecut.model.faults import report_faults
 from rarecut.model.roles import Roles
 from rarecut.runtime.columns import as_names, feature_names
 from rarecut.runtime.plans import INDEX_MEMORY
@@ -20,7 +21,7 @@ from rarecut.spark.history.training import asked_history, with_training_history
 from rarecut.spark.inputs.columns import column, require_columns, require_dataframe
 from rarecut.spark.inputs.days import day_of
 from rarecut.spark.inputs.features import training_inputs
-from rarecut.spark.inputs.labels import label_settings, with_labels
+from rarecut.spark.inputs.labels import label_name, label_settings, with_labels
 from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.inputs.working_columns import working_columns
 from rarecut.spark.search.training_rows import SparkRows
@@ -32,7 +33,7 @@ from rarecut.thresholds import Goal
 def train(
     frame: DataFrame,
     *,
-    label: str,
+    label: str | None = None,
     id: str | None = None,
     positive: object = (),
     label_table: DataFrame | str | None = None,
@@ -71,6 +72,7 @@ def train(
     subsets: int = 4,
     csv_options: Mapping[str, str] | None = None,
     workspace: files.Location | None = None,
+    strict: bool = False,
 ) -> TrainedModel:
     """Index a labelled table, and tune the cut on its rows' left-out scores. The keywords are `rarecut train`'s flags.
 
@@ -80,8 +82,8 @@ def train(
         The rows to learn from.
     id : str, optional
         The column that identifies a row. Without one, a row's values stand for it.
-    label : str
-        The label column: 0/1, true/false or yes/no. Null is unknown.
+    label : str, optional
+        The label column: 0/1, true/false or yes/no. Null is unknown. A list of positives needs none.
     positive : str or list of str
         The label's rare values, where it has others. All the rest are then negative.
     label_table : DataFrame or str, optional
@@ -157,6 +159,8 @@ def train(
     workspace : str or path, optional
         A folder that the driver and the workers both see, which holds the model until it is saved. A local Spark needs
         none.
+    strict : bool
+        Raise DriftError, and change nothing, at what would be a warning of a broken feed.
 
     Returns
     -------
@@ -172,6 +176,7 @@ def train(
     1.0
     """
     require_dataframe(frame, "train", "rarecut.sklearn.AutoClassifier")
+    label = label_name(label, label_table, positives_only)
     roles = Roles(id=id, label=label, time=time, group=group, weight=weight, amount=amount)
     rules, listed = label_settings(positive, label_table, positives_only, label_delay, csv_options)
     settings = TrainingSettings(
@@ -191,6 +196,7 @@ def train(
         max_reference=max_reference,
         snn_loss=snn_loss,
         subsets=subsets,
+        where=where,
     )
     options = {"windows": windows, "history_of": history_of, "label_time": label_time}
     asked = asked_history(history, options, past, roles, rules, timezone)
@@ -220,7 +226,9 @@ def train(
         if asked:
             earlier = once(as_frame(past, frame, asked)) if past is not None else frame if where else None
             labelled, stored, findings = with_training_history(labelled, earlier, asked, roles, listed, once)
-            settings = replace(settings, history=stored, evidence={"history": findings})
+            settings, labelled.notes["history"] = replace(settings, history=stored), findings
+        faults = report_faults(labelled.faults, strict, labelled.notes)
+        settings = replace(settings, evidence=labelled.notes | faults)
         inputs = training_inputs(labelled.frame, names, codes, timezone)
         prepared = working_columns(labelled.frame, roles, inputs, timezone)
         training = SparkRows(labelled.frame, prepared, len(names), roles, timezone, staging)

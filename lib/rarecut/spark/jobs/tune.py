@@ -10,15 +10,17 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from rarecut.filesystem.files import Location
+from rarecut.lake.reading import rows_where
 from rarecut.model.chance import chance_evidence
 from rarecut.model.drift import training_profile
+from rarecut.model.faults import report_faults
 from rarecut.model.roles import LabelRules, Roles
 from rarecut.model.version import Model
 from rarecut.runtime.times import time_zone
 from rarecut.spark.inputs.columns import KIND, require_columns, require_dataframe
 from rarecut.spark.inputs.days import day_of
 from rarecut.spark.inputs.kinds import label_kind
-from rarecut.spark.inputs.labels import Labelled, label_settings, with_labels
+from rarecut.spark.inputs.labels import Labelled, label_name, label_settings, with_labels
 from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.metrics.cuts import exact_cut
 from rarecut.spark.metrics.histogram import ScoredRows, UnreadableLabelError, number_column
@@ -51,7 +53,7 @@ def tune(
     frame: DataFrame,
     *,
     score: str,
-    label: str,
+    label: str | None = None,
     positive: Iterable[str] = (),
     label_table: DataFrame | str | None = None,
     positives_only: bool = False,
@@ -71,6 +73,8 @@ def tune(
     promote: bool = False,
     csv_options: Mapping[str, str] | None = None,
     workspace: Location | None = None,
+    where: str | None = None,
+    strict: bool = False,
 ) -> Tuned:
     """Find the exact best cut for a column of any model's scores.
 
@@ -80,8 +84,8 @@ def tune(
         Scored rows that the model did not train on.
     score : str
         The column of scores, where higher means more likely rare.
-    label : str
-        The label column: 0/1, true/false or yes/no. Null is unknown.
+    label : str, optional
+        The label column: 0/1, true/false or yes/no. Null is unknown. A list of positives needs none.
     positive : str or list of str
         The label's rare values, where it has others. All the rest are then negative.
     label_table : DataFrame or str, optional
@@ -122,6 +126,10 @@ def tune(
     workspace : str or path, optional
         A folder that the driver and the workers both see. A frame that may give other rows each time that it is read,
         such as one with a limit or a Python function, is written there first. A local Spark needs none.
+    where : str, optional
+        A SQL condition on the rows, which the version records.
+    strict : bool
+        Raise DriftError, and change nothing, at what would be a warning of a broken feed.
 
     Returns
     -------
@@ -136,6 +144,7 @@ def tune(
     0.9
     """
     require_dataframe(frame, "tune", "rarecut.tune_threshold(scores, labels)")
+    frame, label = rows_where(frame, where), label_name(label, label_table, positives_only)
     goal = Goal(measure, constraints, confidence, coin)
     rules, listed = label_settings(positive, label_table, positives_only, label_delay, csv_options)
     roles = Roles(id=id, label=label, time=time, weight=weight, amount=amount, score=score)
@@ -152,10 +161,12 @@ def tune(
         repeatable(frame, roles.among(frame.columns), workspace) as frame,
         repeatable(listed, None, workspace) as listed,
     ):
-        rows, histogram, immature = _histogram(frame, roles, rules, listed, day, as_of, timezone)
+        rows, histogram, labelled = _histogram(frame, roles, rules, listed, day, as_of, timezone)
+        immature, findings, faults = (labelled.immature, labelled.notes, labelled.faults) if labelled else (0, {}, [])
+        findings = findings | report_faults(faults, strict, findings)
         threshold, histogram, notes = exact_cut(rows, histogram, goal, seed)
     cause = f"Check that a higher {score!r} means more likely rare, and that the labels belong to these rows."
-    evidence = chance_evidence(histogram, threshold, cause) | {"labels": label_counts(histogram, immature)}
+    evidence = chance_evidence(histogram, threshold, cause) | {"labels": label_counts(histogram, immature)} | findings
     summary = {"threshold": threshold.summary(), **evidence, **notes}
     if model is not None:
         version = Model(
@@ -167,6 +178,7 @@ def tune(
             timezone=timezone,
             tuned_through=max(histogram.days, default=None),
             profile=training_profile(histogram, threshold),
+            where=where,
             evidence=evidence,
         )
         summary |= store.publish(version, promote)[1]
@@ -181,8 +193,8 @@ def _histogram(
     day: Column | None,
     as_of: str | date | None,
     timezone: str,
-) -> tuple[ScoredRows, ScoreHistogram, int]:
-    """The matured rows, their histogram, and how many more are too new."""
+) -> tuple[ScoredRows, ScoreHistogram, Labelled | None]:
+    """The matured rows, their histogram, and what a pass over the labels found, if one was needed."""
 
     def check_labels() -> Labelled:
         return with_labels(frame, roles, rules, label_table=listed, as_of=as_of, timezone=timezone)
@@ -191,10 +203,10 @@ def _histogram(
     extras = (listed, rules.label_table, rules.label_delay, as_of, roles.weight, roles.amount, roles.time)
     if all(extra is None for extra in extras) and not rules.positives_only and len(rules.positive) < 2:
         kind = label_kind(frame, roles.label, rules.positive)
-        rows, immature = ScoredRows.of(frame, score=number_column(frame, str(roles.score)), kind=kind), 0
+        rows, labelled = ScoredRows.of(frame, score=number_column(frame, str(roles.score)), kind=kind), None
     else:
         labelled = check_labels()
-        rows, immature = labelled_rows(labelled.frame, str(roles.score), roles, day), labelled.immature
+        rows = labelled_rows(labelled.frame, str(roles.score), roles, day)
     try:
         histogram = rows.histogram()
     except UnreadableLabelError:
@@ -202,7 +214,7 @@ def _histogram(
         raise
     if not (histogram.positives.any() and histogram.negatives.any()):
         check_labels()
-    return rows, histogram, immature
+    return rows, histogram, labelled
 
 
 def labelled_rows(

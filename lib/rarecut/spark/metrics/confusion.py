@@ -31,6 +31,8 @@ def outcome_rows(
         if not isinstance(held := labelled.schema[name].dataType, BooleanType | NumericType):
             raise RarecutError(f"The column {name!r} holds {held.simpleString()}. Cast it to boolean, or drop it.")
         columns["flagged"] = F.coalesce(column(name).cast("boolean"), F.lit(False))
+        if (name := prefix + "score_status") in labelled.columns:
+            columns["capped"] = column(name).cast("string") == "capped"
     columns |= {name: column(prefix + name) for name in VERSIONS.values() if prefix + name in labelled.columns}
     return labelled.select(*(value.alias(name) for name, value in columns.items()))
 
@@ -70,6 +72,8 @@ def count_by_day(rows: DataFrame) -> dict[str, dict[str, Any]]:
             "unlabelled_alerts": weight_of(unlabelled & flagged),
             "lowest_flagged_score": F.min(F.when(flagged & (F.abs("score") < float("inf")), F.col("score"))),
         }
+    if "capped" in rows.columns:
+        totals["capped"] = F.count_if("capped")
     totals |= {key: F.array_sort(F.collect_set(name)) for key, name in VERSIONS.items() if name in rows.columns}
     found = by_day_and_whole(rows).groupBy("day").agg(*(total.alias(name) for name, total in totals.items()))
     return {day: dict(zip(totals, values, strict=True)) for day, *values in found.collect()}

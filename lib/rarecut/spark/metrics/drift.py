@@ -1,8 +1,11 @@
 """Profiles of training and of a night, from scores that are already there. Nothing here searches."""
 
+import pickle
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -12,10 +15,14 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import NumericType
 
 from rarecut.features import FeatureSpace
+from rarecut.model.column_drift import FeatureCounts
 from rarecut.model.drift import Profile, compare
+from rarecut.model.roles import Roles
+from rarecut.model.value_profile import ValueProfile
 from rarecut.model.version import Model
 from rarecut.runtime.inputs import space_inputs
 from rarecut.spark.inputs.columns import column, numbered
+from rarecut.spark.inputs.days import day_of
 
 HEALTH_SAMPLE = 50_000
 
@@ -78,20 +85,41 @@ def row_weight(scored: DataFrame, name: str | None) -> Column:
     return F.when((weight > 0) & (weight < float("inf")), weight).otherwise(1.0)
 
 
-def with_health(profile: Profile, frame: DataFrame, space: FeatureSpace, timezone: str, id: str | None) -> Profile:
-    """Add each feature's null and unseen rates, from a sample of about HEALTH_SAMPLE rows."""
-    names = space.columns
+def count_features(
+    frame: DataFrame, rows: int, space: FeatureSpace, profiles: dict[str, ValueProfile], roles: Roles, timezone: str
+) -> FeatureCounts | None:
+    """The features' health and values, in a sample of about HEALTH_SAMPLE of the frame's `rows`."""
+    names, time = space.columns, roles.time if profiles and roles.time in frame.columns else None
     # Without an id, repeated rows would be drawn all together or not at all, so every row is read.
-    if id is not None and profile.total > HEALTH_SAMPLE:
-        frame = frame.where(F.pmod(F.xxhash64(*map(column, (id, *names))), F.lit(profile.total)) < HEALTH_SAMPLE)
+    if roles.id is not None and rows > HEALTH_SAMPLE:
+        frame = frame.where(F.pmod(F.xxhash64(*map(column, (roles.id, *names))), F.lit(rows)) < HEALTH_SAMPLE)
+    day = day_of(frame, time, timezone) if time else None
+    weekday = F.lit(-1) if day is None else F.coalesce(F.weekday(day), F.lit(-1))
 
     def count(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        rows, faults = 0, np.zeros((len(names), 2), np.int64)
-        for batch in batches:
-            rows += batch.num_rows
-            faults += list(space.health(space_inputs(pa.table(batch.columns, names), space, timezone)).values())
-        yield pa.RecordBatch.from_pydict({"rows": [rows], "faults": [faults.tolist()]})
+        total = None
+        for *columns, weights, weekdays in (batch.columns for batch in batches):
+            inputs = space_inputs(pa.table(columns, names), space, timezone)
+            counts = FeatureCounts.of(space, profiles, inputs, weights.to_numpy(), weekdays.to_numpy())
+            total = counts if total is None else total + counts
+        if total is not None:
+            yield pa.RecordBatch.from_pydict({"counts": [pickle.dumps(total)]})
 
-    parts = frame.select(*numbered(frame, names)[1]).mapInArrow(count, "rows long, faults array<array<long>>").collect()
-    faults = sum((part.faults for part in parts), np.zeros((len(names), 2)))
-    return profile.with_health(names, sum(part.rows for part in parts), faults)
+    weight = row_weight(frame, roles.weight).alias("weight")
+    parts = frame.select(*numbered(frame, names)[1], weight, weekday.alias("weekday")).mapInArrow(
+        count, "counts binary"
+    )
+    found = [pickle.loads(counts) for (counts,) in parts.collect()]
+    return reduce(add, found) if found else None
+
+
+def night_drift(night: Profile, rows: DataFrame, model: Model) -> dict[str, Any] | None:
+    """`rows` are the input rows whose scores `night` counts."""
+    if model.profile is None:
+        return None
+    features = None
+    if model.scorer:
+        space = model.scorer.space
+        features = count_features(rows, night.total, space, model.profile.values, model.roles, model.timezone)
+        night = night.with_health(space.columns, features.rows, features.health) if features else night
+    return compare(model.profile, night, model.threshold.alert_rate, features)

@@ -20,7 +20,7 @@ from rarecut.runtime.training import FitWeights, LeftOutScores
 from rarecut.spark.inputs.columns import GROUP, KEY, KIND, TIME, WEIGHT
 from rarecut.spark.inputs.features import numbers_in_a_row
 from rarecut.spark.inputs.sample import sample_rows
-from rarecut.spark.metrics.drift import lone_categories, with_health
+from rarecut.spark.metrics.drift import count_features, lone_categories
 from rarecut.spark.search.index import build_index, calibrate_search
 from rarecut.spark.search.left_out import left_out_scores
 from rarecut.store.index_files import StoredIndex
@@ -67,7 +67,8 @@ class SparkRows:
         return left_out_scores(self.frame, search, encode, fit_weights, weighted=weighted, staging=self.staging)
 
     def with_health(self, profile: Profile, space: FeatureSpace) -> Profile:
-        return with_health(profile, self.source, space, self.timezone, self.roles.id)
+        counts = count_features(self.source, profile.total, space, {}, self.roles, self.timezone)
+        return profile.with_health(space.columns, counts.rows, counts.health) if counts else profile
 
     def lone_categories(self, names: Sequence[str]) -> dict[str, int]:
         return lone_categories(self.source, names)

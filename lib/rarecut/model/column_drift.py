@@ -1,0 +1,112 @@
+"""What has gone wrong with a feature tonight, if anything, and how to say it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from rarecut.arrays import Floats, Ints
+from rarecut.features import FeatureSpace, input_name
+from rarecut.history.label_gaps import CHANCE
+from rarecut.model.value_profile import ValueCounts, ValueProfile, shift_beyond_chance
+
+SHIFT = 0.25  # the customary line for a population stability index
+UNIT_FACTOR, STANDARD_ERRORS = 5, 5
+BROKEN = ("constant", "unit", "vanished")  # faults that no index measures, and any limit stops
+
+
+@dataclass(frozen=True)
+class FeatureCounts:
+    """Some rows' features. Those of two batches add up.
+
+    `health` (columns, 2) counts missing values and unseen categories, and `weekdays` the rows from Monday.
+    """
+
+    rows: int
+    health: Ints
+    weekdays: Ints
+    values: dict[str, ValueCounts]
+
+    @classmethod
+    def of(
+        cls, space: FeatureSpace, profiles: dict[str, ValueProfile], inputs: pa.Table, weights: Floats, weekdays: Ints
+    ) -> Self:
+        """A weekday is -1 where it is unknown."""
+        values = {
+            known.name: ValueCounts.of(profiles[known.name], known.type, inputs[input_name(position)], weights)
+            for position, known in enumerate(space.inputs)
+            if known.name in profiles
+        }
+        health = np.array(list(space.health(inputs).values()))
+        return cls(len(inputs), health, np.bincount(weekdays[weekdays >= 0], minlength=7), values)
+
+    def __add__(self, other: "FeatureCounts") -> "FeatureCounts":
+        values = {name: own + other.values[name] for name, own in self.values.items()}
+        return FeatureCounts(self.rows + other.rows, self.health + other.health, self.weekdays + other.weekdays, values)
+
+
+def compare_values(training: ValueProfile, night: ValueCounts, weekdays: Ints) -> dict[str, Any]:
+    """A column's `value_shift`, beyond what chance and training's own days explain; and any `fault` and `finding`."""
+    if not night.rows or not (expected := _expected_shares(training, weekdays)):
+        return {}
+    shares = night.weights / night.weights.sum()
+    shift = min(shift_beyond_chance(own, shares, night.rows, training.rows) for own in expected)
+    shift = max(shift - training.usual_shift, 0.0)
+    for fault, finding in _faults(training, night, shares, expected, shift):
+        return {"value_shift": shift, "fault": fault, "finding": finding}
+    return {"value_shift": shift}
+
+
+def _expected_shares(training: ValueProfile, weekdays: Ints) -> list[Floats]:
+    """A healthy night is like one of these. There are none if the weekday matters and training never saw it."""
+    overall, by_weekday = np.array(training.shares), training.by_weekday
+    if not (by_weekday and weekdays.any()):
+        return [overall, *map(np.array, by_weekday.values())]
+    days = np.flatnonzero(weekdays).tolist()
+    if not set(days) <= set(by_weekday):
+        return []
+    return [overall, np.average([by_weekday[day] for day in days], axis=0, weights=weekdays[days])]
+
+
+def _faults(
+    training: ValueProfile, night: ValueCounts, shares: Floats, expected: list[Floats], shift: float
+) -> Iterator[tuple[str, str]]:
+    """The most telling first."""
+
+    def is_surprising(bands: Ints, variation: float) -> bool:
+        """That no row falls in these bands. Their count is negative binomial, as their share varies by day."""
+        mean, shape = min(own[bands].sum() for own in expected) * night.rows, variation**-2
+        return night.rows > 1 and (1 + mean / shape) ** -shape < CHANCE
+
+    if night.low == night.high and is_surprising(np.flatnonzero(shares == 0), training.variation):
+        yield "constant", "has one value in every row" if training.codes else f"is {night.low:g} in every row"
+    if training.magnitude and night.non_zero > 1:
+        mean, deviation = training.magnitude
+        change = night.log_sum / night.non_zero - mean
+        if abs(change) - STANDARD_ERRORS * deviation / math.sqrt(night.non_zero) > math.log(UNIT_FACTOR):
+            factor = float(f"{math.exp(min(abs(change), 700)):.2g}")
+            size = f"{factor:,g} times" if change > 0 else f"1/{factor:,g} of"
+            yield "unit", f"is about {size} its usual size, as if its unit had changed"
+    for run in sorted(training.telling, key=lambda run: run.first - run.last):
+        bands = np.arange(run.first, run.last + 1)
+        if not shares[bands].any() and is_surprising(bands, run.variation):
+            usual = f"{np.array(training.shares)[bands].sum():.2%}"
+            yield "vanished", f"has no {_values_in(training, run.first, run.last)}, as {usual} of training's rows had"
+    if shift > SHIFT:
+        yield "shifted", shifted(shift)
+
+
+def shifted(shift: float) -> str:
+    return f"has values that have shifted by {shift:.3g}"
+
+
+def _values_in(training: ValueProfile, first: int, last: int) -> str:
+    if training.codes:
+        return "row of a category that is common among positives"
+    ends = [f"above {training.edges[first - 1]:.4g}"] if first and training.shares[:first] != (0,) * first else []
+    if any(training.shares[last + 1 :]):
+        ends.append(f"below {training.edges[last]:.4g}")
+    return f"value {' and '.join(ends)}"

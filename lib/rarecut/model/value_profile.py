@@ -1,0 +1,267 @@
+"""How a feature's values were spread in training, and a night's counts in the same bands."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.special import chdtri
+
+from rarecut.arrays import Bools, Floats, Ints
+from rarecut.features import FeatureSpace, LabelledSample, input_name
+from rarecut.features.inputs import InputType
+from rarecut.history.label_gaps import CHANCE
+from rarecut.record import Record
+
+QUANTILES = (0.001, 0.01, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99, 0.999)
+RARE_QUANTILES = (0.1, 0.5, 0.9)
+COMMON_CATEGORIES, RARE_CATEGORIES = 12, 4
+SMALLEST_SHARE = 1e-4
+CLUSTERING = 2  # A day's rows share cards and merchants, so they vary as half as many independent ones would.
+WEEKDAY_SHIFT = 0.1
+# Bands are telling if they hold this share of the positives, and at most a third as much of all rows.
+TELLING_SHARE, TELLING_LIFT = 0.1, 3
+LEAST_VARIATION, UNKNOWN_VARIATION = 0.1, 0.3
+CALENDAR_NAME = re.compile(r"week(end|day)|holiday|day_?of|(^|_)(dow|day|month|year)$", re.IGNORECASE)
+
+
+class Telling(Record):
+    """The bands `first` to `last`, rare among rows and common among positives."""
+
+    first: int
+    last: int
+    variation: float
+
+
+class ValueProfile(Record):
+    """One feature's values that are not missing. Numbers fall between `edges`; text has `codes`, then all others.
+
+    `by_weekday` holds the shares from Monday, 0, where they depend on the day. `usual_shift` is the greatest that a
+    training day had. A variation is how much a share's mean differs from day to day, as a fraction of it: here, that
+    of the values outside the commonest band. `magnitude` is the mean and deviation of the non-zero values' logarithms.
+    """
+
+    weight: float
+    rows: float
+    edges: tuple[float, ...] = ()
+    codes: tuple[int, ...] = ()
+    shares: tuple[float, ...] = ()
+    by_weekday: dict[int, tuple[float, ...]] = {}  # noqa: RUF012 (pydantic copies defaults)
+    usual_shift: float = 0.0
+    variation: float = UNKNOWN_VARIATION
+    telling: tuple[Telling, ...] = ()
+    magnitude: tuple[float, float] | None = None
+
+    @property
+    def bands(self) -> int:
+        return len(self.edges or self.codes) + 1
+
+    def band_of(self, values: np.ndarray) -> Ints:
+        if not self.codes:
+            return np.searchsorted(self.edges, values)
+        return pc.index_in(values, pa.array(self.codes, pa.int64())).fill_null(len(self.codes)).to_numpy()
+
+
+@dataclass(frozen=True)
+class ValueCounts:
+    """A night's values of one feature. Those of two batches add up."""
+
+    rows: int
+    weights: Floats  # in each band
+    low: float
+    high: float
+    non_zero: int
+    log_sum: float
+
+    @classmethod
+    def of(cls, profile: ValueProfile, kind: InputType, column: pa.Array, weights: Floats) -> Self:
+        values, rows = present_values(kind, column)
+        logs = _logs(values if profile.magnitude else values[:0])
+        bands = _sums(profile.band_of(values), weights[rows], profile.bands)
+        ends = (float(values.min()), float(values.max())) if len(values) else (np.inf, -np.inf)
+        return cls(len(np.unique(rows)) if kind == "array" else len(rows), bands, *ends, len(logs), logs.sum())
+
+    def __add__(self, other: "ValueCounts") -> "ValueCounts":
+        ends = min(self.low, other.low), max(self.high, other.high)
+        logs = self.non_zero + other.non_zero, self.log_sum + other.log_sum
+        return ValueCounts(self.rows + other.rows, self.weights + other.weights, *ends, *logs)
+
+
+def present_values(kind: InputType, column: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, Ints]:
+    """The values that are watched, and the row of each: an array's elements together, and a time's hour."""
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    rows = np.arange(len(column))
+    if kind == "text":
+        return column.drop_null().to_numpy(), rows[np.asarray(column.is_valid())]
+    if kind == "array":
+        rows, column = np.repeat(rows, pc.list_value_length(column).fill_null(0)), column.flatten()
+    values = np.asarray((pc.hour(column.cast(pa.timestamp("us"))) if kind == "time" else column).cast(pa.float64()))
+    return values[finite := np.isfinite(values)], rows[finite]
+
+
+def stability_index(before: object, after: object, rows: float) -> float:
+    """The population stability index of two sets of shares: under 0.1 is steady, and over 0.25 a real shift.
+
+    `rows` is the smaller sample's size. Half a row is added to each share, so that an empty band is no infinity.
+    """
+    padding = max(SMALLEST_SHARE, 0.5 / max(rows, 1))
+    old, new = (np.asarray(shares, float) + padding for shares in (before, after))
+    return float(((new - old) * np.log(new / old)).sum())
+
+
+def chance_shift(bands: int, rows: float, other_rows: float) -> float:
+    """The index that two samples of one population pass with the probability CHANCE."""
+    return float(chdtri(max(bands - 1, 1), CHANCE)) * CLUSTERING * (1 / max(rows, 1) + 1 / max(other_rows, 1))
+
+
+def shift_beyond_chance(before: object, after: Floats, rows: float, other_rows: float) -> float:
+    index = stability_index(before, after, min(rows, other_rows))
+    return max(index - chance_shift(len(after), rows, other_rows), 0.0)
+
+
+def value_profiles(
+    space: FeatureSpace, sample: LabelledSample, days: Ints | None, weights: Mapping[str, float]
+) -> dict[str, ValueProfile]:
+    """Of the features that the space uses, weightiest first. `days` count from 1970, and are -1 where unknown."""
+    profiles, unused, mass, rare = {}, space.unused_columns, sample.mass, sample.rare
+    for position, known in enumerate(space.inputs):
+        if known.name in unused or (days is None and CALENDAR_NAME.search(known.name)):
+            continue
+        values, rows = present_values(known.type, sample.table[input_name(position)])
+        own_days = None if days is None else days[rows]
+        if len(values) and not _is_calendar(values, own_days):
+            start = ValueProfile(weight=weights.get(known.name, 0.0), rows=_effective_rows(mass[np.unique(rows)]))
+            profiles[known.name] = _profile(start, known.type, values, mass[rows], rare[rows], own_days)
+    return dict(sorted(profiles.items(), key=lambda entry: -entry[1].weight))
+
+
+def weekday(days: Ints) -> Ints:
+    return (days + 3) % 7
+
+
+def _is_calendar(values: np.ndarray, days: Ints | None) -> bool:
+    """One value a day and many in all, as the day of the month has. No night of it is like training as a whole."""
+    if days is None or len(np.unique(values[:: max(len(values) // 1000, 1)])) <= 2:
+        return False
+    _, first, places = np.unique(days, return_index=True, return_inverse=True)
+    return bool(len(first) < len(values) / 2 and (values == values[first][places]).all())
+
+
+def _profile(
+    profile: ValueProfile, kind: InputType, values: np.ndarray, mass: Floats, rare: Bools, days: Ints | None
+) -> ValueProfile:
+    distinct, places = np.unique(values, return_inverse=True)
+    masses = _sums(places, mass), _sums(places, mass * rare)
+    if kind == "text":
+        commonest = (
+            np.argsort(-own, kind="stable")[:n]
+            for own, n in zip(masses, (COMMON_CATEGORIES, RARE_CATEGORIES), strict=True)
+        )
+        profile = profile.model_copy(update={"codes": tuple(distinct[np.union1d(*commonest)].tolist())})
+    else:
+        profile = profile.model_copy(update={"edges": _edges(distinct, *masses)})
+    bands = profile.band_of(distinct)[places]
+    shares, of_rare = (_shares(_sums(bands, own, profile.bands)) for own in (mass, mass * rare))
+    by_day = _Days.of(bands, mass, days, shares)
+
+    last = profile.bands - 1
+    runs = {(band, band) for band in range(last + 1)}
+    if kind != "text":
+        runs |= {run for band in range(last + 1) for run in ((0, band), (band, last))}
+    telling = [
+        Telling(first=first, last=end, variation=by_day.variation(np.arange(first, end + 1)))
+        for first, end in sorted(runs)
+        if shares[first]
+        and shares[end]
+        and of_rare[first : end + 1].sum() >= max(TELLING_SHARE, TELLING_LIFT * shares[first : end + 1].sum())
+    ]
+    return profile.model_copy(
+        update={
+            "shares": _rounded(shares),
+            "by_weekday": {day: _rounded(own) for day, own in by_day.by_weekday.items()},
+            "usual_shift": by_day.greatest_shift(profile.rows),
+            "variation": by_day.variation(np.delete(np.arange(last + 1), shares.argmax())),
+            "telling": tuple(telling),
+            "magnitude": _magnitude(distinct, masses[0]) if kind in ("number", "array") else None,
+        }
+    )
+
+
+@dataclass(frozen=True)
+class _Days:
+    """Each training day's shares of the bands, those that its weekday gives, and its number of rows."""
+
+    shares: Floats
+    expected: Floats
+    rows: Floats
+    by_weekday: dict[int, Floats]
+
+    @classmethod
+    def of(cls, bands: Ints, mass: Floats, days: Ints | None, overall: Floats) -> Self:
+        if days is None or not (dated := days != -1).any():
+            return cls(np.empty((0, len(overall))), np.empty((0, len(overall))), np.empty(0), {})
+        bands, mass, (distinct, places) = bands[dated], mass[dated], np.unique(days[dated], return_inverse=True)
+        masses = _sums(places * len(overall) + bands, mass, len(distinct) * len(overall)).reshape(-1, len(overall))
+        rows, weekdays = masses.sum(axis=1) ** 2 / np.bincount(places, mass**2), weekday(distinct)
+        by_weekday = {int(day): _shares(masses[weekdays == day].sum(axis=0)) for day in np.unique(weekdays)}
+        shifts = (
+            shift_beyond_chance(overall, own, rows[weekdays == day].sum(), rows.sum())
+            for day, own in by_weekday.items()
+        )
+        by_weekday = by_weekday if max(shifts) > WEEKDAY_SHIFT else {}
+        return cls(_shares(masses), np.array([by_weekday.get(day, overall) for day in weekdays]), rows, by_weekday)
+
+    def greatest_shift(self, rows: float) -> float:
+        days = zip(self.expected, self.shares, self.rows, strict=True)
+        return round(max((shift_beyond_chance(*day, rows) for day in days), default=0.0), 4)
+
+    def variation(self, bands: Ints) -> float:
+        """By the method of moments: what is left of the days' variance after that of sampling."""
+        found, expected = self.shares[:, bands].sum(axis=1), self.expected[:, bands].sum(axis=1)
+        if len(found) < 2 or not expected.any():
+            return UNKNOWN_VARIATION
+        excess = np.average((found - expected) ** 2 - expected * (1 - expected) / self.rows, weights=self.rows)
+        return round(max(float(np.sqrt(max(excess, 0)) / np.average(expected, weights=self.rows)), LEAST_VARIATION), 3)
+
+
+def _edges(distinct: Floats, mass: Floats, rare_mass: Floats) -> tuple[float, ...]:
+    """Halfway between values, so that rounding moves none across. A frequent value has a band to itself."""
+    ends = [
+        np.searchsorted(own.cumsum(), np.array(quantiles) * own.sum())
+        for own, quantiles in ((mass, QUANTILES), (rare_mass, RARE_QUANTILES))
+    ]
+    frequent = np.flatnonzero(mass > mass.sum() / 20)
+    above = np.unique(np.concatenate([*ends, frequent, frequent - 1]).clip(-1, len(distinct) - 1))
+    margin = max(np.abs(distinct).max() * 1e-6, np.finfo(float).tiny)
+    between = np.concatenate([[distinct[0] - margin], distinct[:-1] / 2 + distinct[1:] / 2, [distinct[-1] + margin]])
+    return tuple(np.unique(between[above + 1]).tolist())
+
+
+def _magnitude(distinct: Floats, mass: Floats) -> tuple[float, float] | None:
+    if not len(logs := _logs(distinct)):
+        return None
+    mean = np.average(logs, weights=mass[distinct != 0])
+    return round(float(mean), 6), round(float(np.average((logs - mean) ** 2, weights=mass[distinct != 0])) ** 0.5, 6)
+
+
+def _logs(values: Floats) -> Floats:
+    return np.log(np.abs(values[values != 0], dtype=float))
+
+
+def _sums(places: Ints, weights: Floats, length: int = 0) -> Floats:
+    return np.bincount(places, weights, length).astype(float)
+
+
+def _shares(masses: Floats) -> Floats:
+    return masses / np.maximum(masses.sum(axis=-1, keepdims=True), np.finfo(float).tiny)
+
+
+def _rounded(shares: Floats) -> tuple[float, ...]:
+    return tuple(shares.round(7).tolist())
+
+
+def _effective_rows(mass: Floats) -> float:
+    return round(float(mass.sum() ** 2 / (mass**2).sum()), 1)
