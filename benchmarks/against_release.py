@@ -52,7 +52,7 @@ def write_tables(data, folder, rows):
     early[columns].to_parquet(folder / "reference.parquet", row_group_size=250_000)
     later[later.split == "train"][columns].to_parquet(folder / "week.parquet", row_group_size=50_000)
     write_handbook_like(later, rows, folder / "large")
-    write_handbook_like(later, rows // 10, folder / "small")
+    write_handbook_like(later, rows // 4, folder / "small")
 
 
 def compare(given, folder):
@@ -83,7 +83,7 @@ def compare(given, folder):
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("release", type=Path, help="a checkout of the earlier release")
-    arguments.add_argument("--rows", type=int, default=10_000_000)
+    arguments.add_argument("--rows", type=int, default=2_000_000)
     arguments.add_argument("--repeats", type=int, default=2)
     arguments.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS, help="each needs those that make its input")
     with TemporaryDirectory() as scratch:

@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 
 import rarecut.spark as rs
 from harness import local_spark, parser, print_table, timed, verdict
+from rarecut.commands.session import QUICK_ARROW
 from rarecut.history.recipe import DEFAULT_WINDOWS, window_seconds
 from spark_tables import peak_memory
 
@@ -72,7 +73,7 @@ def main():
     arguments = parser(__doc__, data=False)
     arguments.add_argument("--rows", type=int, default=10_000_000)
     rows = arguments.parse_args().rows
-    spark, lines = local_spark(), []
+    spark, lines = local_spark(**QUICK_ARROW), []
 
     def measure(name, side, path):
         with peak_memory() as peaks:

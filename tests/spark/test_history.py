@@ -67,10 +67,10 @@ def test_columns_of_any_type_and_name_come_back_as_they_were(spark):
     rows = spark.createDataFrame([tuple(values.values())] * 2, list(values))
     rows = rows.select("*", F.lit(None).alias("void"), F.struct("day", "money").alias("both"), F.col("day"))
     recipe = history.Recipe.of("the.card`", time="when", amount="money")
-    for past in (None, rows):
-        found = with_history(rows, recipe, past)
-        assert found.dtypes[: len(rows.columns)] == rows.dtypes
-        assert [tuple(row[: len(rows.columns)]) for row in found.collect()] == [tuple(row) for row in rows.collect()]
+    for own, past in ((rows, None), (rows.drop("day"), rows)):
+        found = with_history(own, recipe, past)
+        assert found.dtypes[: len(own.columns)] == own.dtypes
+        assert [tuple(row[: len(own.columns)]) for row in found.collect()] == [tuple(row) for row in own.collect()]
 
 
 def test_a_frame_that_changes_between_reads_keeps_each_rows_own_features(spark, monkeypatch):

@@ -62,5 +62,7 @@ def test_the_store_takes_a_retune_and_a_new_version_and_keeps_its_own(spark, tmp
     succeeds("score", rows, f"--model={path}", f"--output={tmp_path}/all", f"--keep={label}", "--allow-in-sample")
     retuned = store.load(store.add(current.model_copy(update={"where": "true"})).version)
     assert (retuned.version, retuned.scorer_version, retuned.scorer) == (5, current.scorer_version, current.scorer)
-    assert succeeds("retune", f"--input={tmp_path}/all", f"--model={path}").summary["previous_version"] == current.version
+    assert (
+        succeeds("retune", f"--input={tmp_path}/all", f"--model={path}").summary["previous_version"] == current.version
+    )
     assert [store.load(version) for version in (1, 2, 3, 4)] == before

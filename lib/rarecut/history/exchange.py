@@ -119,12 +119,11 @@ def _send(parts: Iterable[CarriedEvents], buckets: Buckets) -> Batches:
         if columns is not None and columns.num_rows:
             order, starts = group_order(assigned[events["wanted"]], buckets.count)
             [batch] = columns.take(order).combine_chunks().to_batches()
-            filled, sink, offsets = np.flatnonzero(np.diff(starts)), pa.BufferOutputStream(), []
-            for bucket in filled:
-                offsets.append(sink.tell())
-                with pa.ipc.new_stream(sink, batch.schema) as writer:
-                    writer.write_batch(batch[starts[bucket] : starts[bucket + 1]])
-            yield _pieces(np.frombuffer(sink.getvalue(), np.uint8), np.array(offsets), filled, number, has_columns=True)
+            filled, schema = np.flatnonzero(np.diff(starts)), batch.schema.serialize()
+            bodies = [batch[starts[bucket] : starts[bucket + 1]].serialize() for bucket in filled]
+            data = b"".join(part for body in bodies for part in (schema, body))
+            offsets = np.cumsum([0, *(len(schema) + len(body) for body in bodies[:-1])])
+            yield _pieces(np.frombuffer(data, np.uint8), offsets, filled, number, has_columns=True)
         number += 2 * buckets.count
 
 

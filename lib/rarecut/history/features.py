@@ -1,6 +1,7 @@
 """The features of one key, from events in any order."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -26,14 +27,16 @@ def key_features(recipe: Recipe, key: Key, events: Events) -> NDArray[np.float32
     wanted = events["wanted"][order]
     rows, own = history.where(wanted), order[wanted]
 
+    edges = cache(partial(history.edges, rows))
+
     def columns() -> Iterator[np.ndarray]:
-        end = history.edges(rows, 0)
+        end = edges(0)
         for window in recipe.windows:
-            first = history.edges(rows, _micros(window))
+            first = edges(_micros(window))
             yield end - first
         yield np.where(end > first, (rows.times - history.times[end - 1]) / SECOND, recipe.longest_window)
         for values in events["values"].T:
-            yield from _value_features(recipe, history, values[order], rows, values[own])
+            yield from _value_features(recipe, history, edges, values[order], rows, values[own])
         if recipe.uses_labels:
             arrivals = events["arrival"][order] if recipe.label_time else None
             yield from _label_features(recipe, *_known_labels(recipe, history, events["label"][order], arrivals), rows)
@@ -71,12 +74,15 @@ def _micros(window: str) -> int:
     return window_seconds(window) * SECOND
 
 
-def _value_features(recipe: Recipe, history: Timeline, values: Floats, rows: Timeline, own: Floats) -> Iterator[Floats]:
+def _value_features(
+    recipe: Recipe, history: Timeline, edges: Callable[[int], Ints], values: Floats, rows: Timeline, own: Floats
+) -> Iterator[Floats]:
     present = ~np.isnan(values)
-    history, (fractions, exponents) = history.where(present), np.frexp(values[present])
-    end = history.edges(rows, 0)
+    if not present.all():
+        edges, values = partial(history.where(present).edges, rows), values[present]
+    end, (fractions, exponents) = edges(0), np.frexp(values)
     for window in recipe.mean_windows:
-        first = history.edges(rows, _micros(window))
+        first = edges(_micros(window))
         means, powers = window_sums(fractions, exponents, first, end)
         with np.errstate(all="ignore"):
             means /= end - first

@@ -117,6 +117,11 @@ class Recipe(Record):
         return (*(name for key in self.keys for name in self.names_of(key)), f"{self.time}_hour_of_day")
 
     @property
+    def label_names(self) -> set[str]:
+        """The features that come from labels."""
+        return {*self.names} - {*self.model_copy(update={"label_delay": None, "label_time": None}).names}
+
+    @property
     def key_columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for key in self.keys for name in key))
 

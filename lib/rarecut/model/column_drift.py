@@ -54,7 +54,8 @@ def compare_values(training: ValueProfile, night: ValueCounts, weekdays: Ints) -
         return {}
     shares = night.weights / night.weights.sum()
     shift = min(shift_beyond_chance(own, shares, night.rows, training.rows) for own in expected)
-    shift = max(shift - training.usual_shift, 0.0)
+    # Training's days are part of what they were held against, and are few, so a new one may differ by more.
+    shift = max(shift - 2 * training.usual_shift, 0.0)
     for fault, finding in _faults(training, night, shares, expected, shift):
         return {"value_shift": shift, "fault": fault, "finding": finding}
     return {"value_shift": shift}
@@ -82,12 +83,12 @@ def _faults(
         return night.rows > 1 and (1 + mean / shape) ** -shape < CHANCE
 
     if night.low == night.high and is_surprising(np.flatnonzero(shares == 0), training.variation):
-        yield "constant", "has one value in every row" if training.codes else f"is {night.low:g} in every row"
+        yield "constant", "has one value in every row" if training.codes else f"is {night.low + 0.0:g} in every row"
     if training.magnitude and night.non_zero > 1:
         mean, deviation = training.magnitude
         change = night.log_sum / night.non_zero - mean
         if abs(change) - STANDARD_ERRORS * deviation / math.sqrt(night.non_zero) > math.log(UNIT_FACTOR):
-            factor = float(f"{math.exp(min(abs(change), 700)):.2g}")
+            factor = float(f"{math.exp(min(abs(change), 700)):.1g}")
             size = f"{factor:,g} times" if change > 0 else f"1/{factor:,g} of"
             yield "unit", f"is about {size} its usual size, as if its unit had changed"
     for run in sorted(training.telling, key=lambda run: run.first - run.last):

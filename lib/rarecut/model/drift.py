@@ -122,7 +122,7 @@ def _compare_column(name: str, training: Profile, night: Profile, features: Feat
         "null_rate": {"training": before.null_rate, "now": after.null_rate},
         "unseen_rate": {"training": before.unseen_rate, "now": after.unseen_rate},
     }
-    if features and name in training.values:
+    if features and name in features.values:
         found |= compare_values(training.values[name], features.values[name], features.weekdays)
     if real_shift(found) > SHIFT and name not in training.unused:
         found |= dict(zip(("fault", "finding"), _health_fault(found), strict=True))

@@ -1,5 +1,6 @@
 """Which of a user's columns are features, which a scored table keeps, and which it adds."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from rarecut.errors import RarecutError, suggestion
@@ -17,6 +18,12 @@ PANDAS_INDEX = "__index_level_"  # what pandas calls the row numbers that it sav
 def as_names(names: str | Iterable[str] | None) -> list[str]:
     """Column names, each once. A lone name stands for itself, not for its letters."""
     return [names] if isinstance(names, str) else list(dict.fromkeys(names or ()))
+
+
+def named_in(condition: str | None, names: Iterable[str]) -> set[str]:
+    """Those of the columns that a SQL condition mentions."""
+    code = re.sub(r"'[^']*'", "", condition or "")
+    return {name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?![\w(])", code, re.IGNORECASE)}
 
 
 def require_names(present: Sequence[str], names: Iterable[str | None], table: str = "The table") -> None:

@@ -165,6 +165,8 @@ def fit_model(
             cut = scores.best_cut(settings.goal, seed)
         days = _day_numbers(drawn.times, settings.timezone) if labels.days else None
         values = value_profiles(space, drawn, days, fitted.evidence["feature_weights"])
+        for name in settings.history.recipe.label_names if settings.history else ():
+            values.pop(name, None)  # they rise and fall with waves of fraud
         profile = _profile(rows, space, cut).model_copy(update={"values": values, "unused": space.unused_columns})
     except BaseException:
         files.remove(folder)

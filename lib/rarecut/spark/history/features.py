@@ -1,6 +1,6 @@
 """History features on Spark: a shuffle for each key, then a compiled pass. Rows carry their features with them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -21,9 +21,14 @@ from rarecut.spark.inputs.columns import column, require_columns
 
 
 def with_history(
-    rows: DataFrame, recipe: Recipe, past: DataFrame | None = None, *, size: int | None = None
+    rows: DataFrame,
+    recipe: Recipe,
+    past: DataFrame | None = None,
+    *,
+    size: int | None = None,
+    drop: Collection[str] = (),
 ) -> DataFrame:
-    """The rows' columns, then `recipe.names`.
+    """The rows' columns, less those to `drop`, then `recipe.names`.
 
     History is `rows` and `past` together, and a row that is in both counts once. Each frame has `recipe.columns` and,
     where it has labels, KIND and ARRIVAL, as `with_known_labels` adds them. The result is lazy and reads each frame
@@ -34,20 +39,22 @@ def with_history(
     earlier = None if past is None else _Source.of(past, recipe, "The past")
     plans = _plan([own] if earlier is None else [own, earlier], recipe, size)
 
-    carried = _safe_names(len(rows.columns))
+    kept = {name: field for name, field in zip(own.frame.columns, rows.schema, strict=False) if field.name not in drop}
     send = partial(exchange.send_rows, buckets=plans[0])
-    pieces = own.frame.mapInArrow(partial(send, inputs=own.inputs, carried=carried), exchange.PIECES)
+    pieces = own.frame.mapInArrow(partial(send, inputs=own.inputs, carried=list(kept)), exchange.PIECES)
     if earlier is not None:
         pieces = pieces.union(earlier.narrow.mapInArrow(partial(send, inputs=earlier.inputs), exchange.PIECES))
     for here, onward in pairwise(plans):
         pieces = _delivered(pieces).mapInArrow(partial(exchange.pass_on, here=here, onward=onward), exchange.PIECES)
 
-    schema = T.StructType()
-    fields = [*rows.schema, *(T.StructField(name, T.FloatType()) for name in recipe.names)]
-    for name, field in zip(_safe_names(len(fields)), fields, strict=True):
+    fields = [*kept.values(), *(T.StructField(name, T.FloatType()) for name in recipe.names)]
+    names, schema = [field.name for field in fields], T.StructType()
+    # Renaming afterwards copies every row again, so it is left for names that Arrow cannot tell apart.
+    distinct = len({name.lower() for name in names}) == len(names)
+    for name, field in zip(names if distinct else _safe_names(len(names)), fields, strict=True):
         schema.add(name, field.dataType, metadata=field.metadata)
     finished = _delivered(pieces).mapInArrow(partial(exchange.finish, here=plans[-1], names=schema.names), schema)
-    return finished.toDF(*rows.columns, *recipe.names)
+    return finished if distinct else finished.toDF(*names)
 
 
 def micros_of(frame: DataFrame, name: str, timezone: str, flag: str = "--time") -> Column:

@@ -59,8 +59,7 @@ def with_past(
         frames.append(labelled(past))
         counts.append(day_counts(recipe, frames[1]))
     size = sum(count.rows for by_day in counts for count in by_day.values())
-    featured = with_history(frames[0], recipe, *frames[1:], size=size)
-    featured = featured.drop(*{KIND, ARRIVAL} - {*rows.columns})
+    featured = with_history(frames[0], recipe, *frames[1:], size=size, drop={KIND, ARRIVAL} - {*rows.columns})
     return Featured(featured, days, greatest_counts(counts), any(KIND in frame.columns for frame in frames))
 
 

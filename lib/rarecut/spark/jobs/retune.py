@@ -1,7 +1,6 @@
 """A new cut from recent scored days and their matured labels, with no search."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, timedelta
 from numbers import Integral
@@ -17,7 +16,7 @@ from rarecut.lake.reading import rows_where
 from rarecut.model import promotion
 from rarecut.model.faults import Fault, report_faults
 from rarecut.model.version import Model
-from rarecut.runtime.columns import ADDED
+from rarecut.runtime.columns import ADDED, named_in
 from rarecut.spark.inputs.columns import column, require_columns, require_dataframe
 from rarecut.spark.inputs.days import day_of, parse_day, today, within_days
 from rarecut.spark.inputs.labels import MAX_DELAY, Labelled, label_settings, with_labels
@@ -164,15 +163,7 @@ def retune(
 def _segment_faults(scored: DataFrame, where: str | None, current: Model, prefix: str) -> list[Fault]:
     """A condition on anything but time and version picks some rows to tune a cut that all rows then get."""
     harmless = {current.roles.time, *(prefix + name for name in ("score_date", "model_version", "scorer_version"))}
-
-    def segments(condition: str | None) -> set[str]:
-        code = re.sub(r"'[^']*'", "", condition or "")
-        named = (
-            name for name in scored.columns if re.search(rf"(?<!\w){re.escape(name)}(?![\w(])", code, re.IGNORECASE)
-        )
-        return set(named) - harmless
-
-    if where == current.where or not (names := sorted(segments(where))):
+    if where == current.where or not (names := sorted(named_in(where, scored.columns) - harmless)):
         return []
     message = (
         f"--where {where!r} chooses rows by {', '.join(map(repr, names))}, but the new cut applies to every row that "

@@ -264,7 +264,7 @@ def score_to_table(
             scored = target.published()
 
         # Check.
-        measured, found = _measure(scored, night.rows, chosen, prefix)
+        measured, found = _measure(scored, night.rows, chosen, where, prefix)
         summary |= measured | {"published": False}
         faults = [*found, *faults]
         summary |= report_faults(faults, strict, summary)
@@ -322,7 +322,9 @@ def _stored(model: TrainedModel | Location, version: int | None) -> tuple[str, i
     return model.store, as_trained(model, version).version
 
 
-def _measure(scored: DataFrame, rows: DataFrame, model: Model, prefix: str) -> tuple[dict[str, Any], list[Fault]]:
+def _measure(
+    scored: DataFrame, rows: DataFrame, model: Model, where: str | None, prefix: str
+) -> tuple[dict[str, Any], list[Fault]]:
     """The night's counts before any cap, its drift and its faults. `rows` are the input that `scored` came from."""
     log.info("Measuring drift")
     counted = count_night(scored, model, prefix)
@@ -330,6 +332,6 @@ def _measure(scored: DataFrame, rows: DataFrame, model: Model, prefix: str) -> t
     if reasons := {status: count for status, count in counted.statuses.items() if status != "ok"}:
         listed = ", ".join(f"{count:,} {status}" for status, count in reasons.items())
         warnings.warn(f"Some rows have no score: {listed}. See {prefix}score_status.", RarecutWarning, stacklevel=3)
-    drift, (repeats, faults) = night_drift(night, rows, model), repeated_ids(scored, model.roles.id, night.total)
+    drift, (repeats, faults) = night_drift(night, rows, model, where), repeated_ids(scored, model.roles.id, night.total)
     counts = {"rows": night.total, "flagged": counted.flagged, "capped": 0, "unscored": night.unscored}
     return counts | {"repeated_ids": repeats, "drift": drift}, [*column_faults(drift), *faults]

@@ -20,6 +20,7 @@ from rarecut.model.drift import Profile, compare
 from rarecut.model.roles import Roles
 from rarecut.model.value_profile import ValueProfile
 from rarecut.model.version import Model
+from rarecut.runtime.columns import named_in
 from rarecut.runtime.inputs import space_inputs
 from rarecut.spark.inputs.columns import column, numbered
 from rarecut.spark.inputs.days import day_of
@@ -113,13 +114,14 @@ def count_features(
     return reduce(add, found) if found else None
 
 
-def night_drift(night: Profile, rows: DataFrame, model: Model) -> dict[str, Any] | None:
-    """`rows` are the input rows whose scores `night` counts."""
+def night_drift(night: Profile, rows: DataFrame, model: Model, where: str | None) -> dict[str, Any] | None:
+    """`rows` are the input rows whose scores `night` counts. A column that `where` chose them by differs on purpose."""
     if model.profile is None:
         return None
     features = None
     if model.scorer:
-        space = model.scorer.space
-        features = count_features(rows, night.total, space, model.profile.values, model.roles, model.timezone)
+        space, chosen_by = model.scorer.space, named_in(where, model.profile.values)
+        watched = {name: own for name, own in model.profile.values.items() if name not in chosen_by}
+        features = count_features(rows, night.total, space, watched, model.roles, model.timezone)
         night = night.with_health(space.columns, features.rows, features.health) if features else night
     return compare(model.profile, night, model.threshold.alert_rate, features)
