@@ -4,8 +4,8 @@ NEWEST := .venv
 OLDEST := .venv-spark35
 
 # Spark 3.5 with NumPy 1.x runs the main job, and Delta, Iceberg and S3, whose jars lag behind the newest Spark.
-ON_OLDEST := tests/neighbors tests/spark/test_train_and_score.py tests/platforms/test_spark_submit.py \
-	tests/platforms/test_lake_formats.py tests/platforms/test_killed_writers.py
+ON_OLDEST := tests/neighbors tests/spark/test_train_and_score.py tests/spark/test_history.py \
+	tests/platforms/test_spark_submit.py tests/platforms/test_lake_formats.py tests/platforms/test_killed_writers.py
 PYTEST := pytest --numprocesses $(WORKERS) --dist loadgroup --no-loadscope-reorder
 
 # Every Spark worker imports its libraries, which is slow without cached bytecode.

@@ -12,6 +12,8 @@ from rarecut.store import Store
 NIGHT = "score", "--config=cards.toml", "--date=2025-01-09"
 LISTED = "--label-table=./chargebacks.parquet", "--positives-only", "--label-delay=1", "--as-of=2025-01-15"
 
+pytestmark = pytest.mark.slow
+
 
 def warns_or_stops(kind, *arguments):
     """The summary of the run that only warns, after the strict one has changed nothing."""

@@ -60,9 +60,9 @@ def test_the_demo_from_a_wheel_leaves_scores_a_report_and_nothing_else(environme
     ran = run([environment / "bin/rarecut", "demo", "--out", "demo"], tmp_path)
     scored = pd.read_parquet(tmp_path / "demo/scored")
     assert ran.stdout == ""
-    assert STEP.sub("", ran.stderr).startswith("Made 30,000 card payments")
+    assert STEP.sub("", ran.stderr).startswith("Made 50,000 raw card payments")
     assert {"Starting Spark", "Building the index", "Scoring"} <= set(STEP.findall(ran.stderr))
-    assert scored[scored.flagged].fraud.mean() > 0.5 > 10 * scored.fraud.mean()
+    assert scored[scored.flagged].fraud.mean() > 30 * scored.fraud.mean()
     assert "<svg" in (tmp_path / "demo/report.html").read_text()
     assert [path.name for path in tmp_path.iterdir()] == ["demo"]
 
@@ -70,5 +70,6 @@ def test_the_demo_from_a_wheel_leaves_scores_a_report_and_nothing_else(environme
 def test_the_demo_with_no_folder_leaves_nothing_behind(spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    assert succeeds("demo").summary["evaluate"]["average_precision"] > 0.5
+    found = succeeds("demo").summary["evaluate"]
+    assert found["average_precision"] > 30 * found["positives"] / found["rows"]
     assert not list(tmp_path.iterdir())

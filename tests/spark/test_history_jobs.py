@@ -74,6 +74,7 @@ def test_a_nights_features_are_those_of_their_definition(lake):
         assert scored.merchant_positive_share_3d[row.id] == np.float32(known.sum() / max(len(known), 1))
 
 
+@pytest.mark.slow
 def test_a_day_has_the_same_bits_within_a_week_in_other_partitions_and_under_shards(spark, lake):
     folder, *_, expected = lake
     table, model = spark.read.parquet(str(folder / "tx")).repartition(5), rs.load(folder / "model")
@@ -128,6 +129,7 @@ def test_the_predictor_warns_of_labels_that_stopped_or_are_not_there(lake):
     assert "neither the rows nor their past have it" in str(said[-1].message)
 
 
+@pytest.mark.slow
 def test_a_night_finds_its_label_table_after_a_retune_on_another(spark, lake, tmp_path, monkeypatch):
     frauds = PAYMENTS[PAYMENTS.fraud == 1]
     reports = pd.DataFrame({"id": frauds.id, "reported": (frauds.time + pd.to_timedelta(frauds.id % 4, "D")).dt.date})
@@ -151,6 +153,7 @@ def test_a_night_finds_its_label_table_after_a_retune_on_another(spark, lake, tm
     assert_same(predictor.predict(rows[DAYS == NIGHT], keep=keep), expected)
 
 
+@pytest.mark.slow
 def test_a_stage_takes_a_past_and_is_saved_without_it(spark, lake, tmp_path):
     folder, *_, expected = lake
     table = spark.read.parquet(str(folder / "tx"))
@@ -165,6 +168,7 @@ def test_a_stage_takes_a_past_and_is_saved_without_it(spark, lake, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_without_a_delay_or_an_id_training_says_so_and_scores_add_no_feature(spark, lake):
     table = spark.read.parquet(str(lake[0] / "tx")).drop("id")
     with warnings.catch_warnings(record=True, action="always", category=RarecutWarning) as said:

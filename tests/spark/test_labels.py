@@ -8,7 +8,8 @@ from rarecut.model.roles import Roles
 from rarecut.spark.inputs.columns import KIND
 from rarecut.spark.inputs.days import today
 from rarecut.spark.inputs.kinds import UNREADABLE, label_kind
-from rarecut.spark.inputs.labels import label_settings, with_labels
+from rarecut.spark.inputs.label_rules import label_settings
+from rarecut.spark.inputs.labels import with_labels
 
 
 @pytest.fixture

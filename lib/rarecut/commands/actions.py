@@ -27,7 +27,7 @@ from rarecut.runtime.scoring import check_explain
 from rarecut.runtime.times import time_zone
 from rarecut.spark.decisions import check_max_alerts
 from rarecut.spark.inputs.days import today
-from rarecut.spark.inputs.labels import label_name
+from rarecut.spark.inputs.label_rules import label_name
 from rarecut.spark.jobs.evaluate import check_top, evaluate
 from rarecut.spark.jobs.retune import retune
 from rarecut.spark.jobs.score import score_to_table

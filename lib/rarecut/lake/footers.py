@@ -28,10 +28,14 @@ class Span:
 
 @dataclass(frozen=True)
 class Part:
-    """A file. `row_groups` are those to read, where Spark would read the others too."""
+    """A file. `row_groups` are those to read, where Spark would read the others too.
+
+    `never_null` names its time column if its statistics show that every row has a time.
+    """
 
     uri: str
     row_groups: tuple[int, ...] | None = None
+    never_null: str | None = None
 
 
 def parquet_footer(uri: str) -> pq.FileMetaData:
@@ -82,7 +86,10 @@ def _needed(uri: str, footer: pq.FileMetaData, span: Span) -> Part | None:
     # Spark skips row groups by dates and by zoned times, but not in nanoseconds.
     skipped_by_spark = kind["Type"] == "Date" or (kind["isAdjustedToUTC"] and unit > 1)
     few = 2 * sum(footer.row_group(n).num_rows for n in groups) <= footer.num_rows
-    return Part(uri, groups if few and not skipped_by_spark and _is_plain(footer) else None) if groups else None
+    known = [footer.row_group(n).column(places[0]).statistics for n in range(footer.num_row_groups)]
+    all_dated = all(own is not None and own.has_null_count and not own.null_count for own in known)
+    chosen = groups if few and not skipped_by_spark and _is_plain(footer) else None
+    return Part(uri, chosen, footer.schema.column(places[0]).path if all_dated else None) if groups else None
 
 
 def _is_plain(footer: pq.FileMetaData) -> bool:

@@ -100,7 +100,11 @@ def _read_alike(spark: SparkSession, listing: Listing, parts: list[Part]) -> Dat
     frame = reduce(lambda one, other: one.union(other), frames)
     for name in nanos & {name for name, kind in frame.dtypes if kind == "bigint"}:
         micros = F.call_function("div", column(name), F.lit(1000))
-        frame = frame.withColumn(name, F.timestamp_micros(micros) if arrow.field(name).type.tz else wall_clock(micros))
+        time = F.timestamp_micros(micros) if (zoned := arrow.field(name).type.tz) else wall_clock(micros)
+        if all(part.never_null == name for part in parts):
+            # This tells Spark that none is null, so that looking for undated rows reads nothing.
+            time = F.coalesce(time, times.literal("1970-01-01", "timestamp" if zoned else "timestamp_ntz"))
+        frame = frame.withColumn(name, time)
     return frame
 
 

@@ -13,7 +13,7 @@ from rarecut.model import version
 from rarecut.model.roles import Roles
 from rarecut.runtime.trained import TrainedModel
 from rarecut.spark.inputs.columns import column, require_columns
-from rarecut.spark.inputs.labels import label_settings
+from rarecut.spark.inputs.label_rules import label_settings
 from rarecut.spark.jobs.score import score
 from rarecut.spark.jobs.train import train
 from rarecut.spark.jobs.tune import tune

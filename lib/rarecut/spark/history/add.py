@@ -12,7 +12,7 @@ from rarecut.model.faults import report_faults
 from rarecut.model.stored_history import StoredHistory
 from rarecut.spark.history.past import as_frame, with_past
 from rarecut.spark.inputs.columns import require_columns, require_dataframe
-from rarecut.spark.inputs.labels import label_settings
+from rarecut.spark.inputs.label_rules import label_settings
 
 NO_LABELS = (
     "History uses no labels, as nothing says when they become known. Give --label-delay or --label-time to add "

@@ -17,7 +17,7 @@ from rarecut.spark.history.features import with_history
 from rarecut.spark.history.labels import with_known_labels
 from rarecut.spark.inputs.columns import column, require_columns
 from rarecut.spark.inputs.days import within_days
-from rarecut.spark.inputs.labels import read_label_table
+from rarecut.spark.inputs.label_rules import read_label_table
 
 ReadPast = Callable[[date, date], DataFrame]  # a table that holds at least the rows from one day to another
 

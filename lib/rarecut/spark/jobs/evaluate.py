@@ -23,7 +23,8 @@ from rarecut.model.version import Model
 from rarecut.runtime.trained import TrainedModel
 from rarecut.spark.inputs.columns import KIND, column, require_dataframe
 from rarecut.spark.inputs.days import day_of
-from rarecut.spark.inputs.labels import Labelled, label_name, label_settings, with_labels
+from rarecut.spark.inputs.label_rules import label_name, label_settings
+from rarecut.spark.inputs.labels import Labelled, with_labels
 from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.metrics.confusion import count_by_day, outcome_rows
 from rarecut.spark.metrics.drift import score_drift

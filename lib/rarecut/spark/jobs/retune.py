@@ -19,7 +19,8 @@ from rarecut.model.version import Model
 from rarecut.runtime.columns import ADDED, named_in
 from rarecut.spark.inputs.columns import column, require_columns, require_dataframe
 from rarecut.spark.inputs.days import day_of, parse_day, today, within_days
-from rarecut.spark.inputs.labels import MAX_DELAY, Labelled, label_settings, with_labels
+from rarecut.spark.inputs.label_rules import MAX_DELAY, label_settings
+from rarecut.spark.inputs.labels import Labelled, with_labels
 from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.jobs.tune import Tuned, label_counts, labelled_rows
 from rarecut.spark.metrics.histogram import ScoredRows

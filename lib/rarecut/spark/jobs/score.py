@@ -2,21 +2,18 @@
 
 import logging
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from datetime import date as Date
-from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 from pyspark.sql import DataFrame
 
-from rarecut.errors import RarecutError, RarecutWarning
+from rarecut.errors import RarecutError
 from rarecut.filesystem import files
 from rarecut.filesystem.files import Location
 from rarecut.lake import Output
-from rarecut.model.drift import breaches, column_faults
-from rarecut.model.faults import Fault, WithheldError, report_faults
+from rarecut.model.faults import report_faults
 from rarecut.model.version import Model
 from rarecut.runtime.columns import as_names
 from rarecut.runtime.plans import INDEX_MEMORY, check_plan, choose_plan
@@ -28,8 +25,7 @@ from rarecut.spark.inputs.days import parse_day
 from rarecut.spark.inputs.night import Source, require_rows
 from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.inputs.trained_days import refuse_trained_days
-from rarecut.spark.metrics.drift import count_night, night_drift
-from rarecut.spark.metrics.repeats import repeated_ids
+from rarecut.spark.metrics.night_checks import Limits, check_limits, measure_night, require_within
 from rarecut.spark.metrics.rerun import replaced_day, rerun_faults
 from rarecut.spark.search.scored_table import scored_table
 from rarecut.spark.workspace import staged, staging_beside, until_exit
@@ -221,7 +217,7 @@ def score_to_table(
         require_dataframe(input, "score_to_table", WITHOUT_SPARK)
     check_plan(plan, index_memory)
     check_max_alerts(max_alerts or 0)
-    _check_limits(min_rows, limits := _Limits(max_drift, max_alert_ratio, max_column_drift))
+    check_limits(min_rows, limits := Limits(max_drift, max_alert_ratio, max_column_drift))
     source, day = Source(input, where, csv_options, date_partition, past), None if date is None else parse_day(date)
     store, version = _stored(model, version)
     target = Output(
@@ -264,11 +260,11 @@ def score_to_table(
             scored = target.published()
 
         # Check.
-        measured, found = _measure(scored, night.rows, chosen, where, prefix)
+        measured, found = measure_night(scored, night.rows, chosen, where, prefix)
         summary |= measured | {"published": False}
         faults = [*found, *faults]
         summary |= report_faults(faults, strict, summary)
-        _require_within(limits, summary, chosen)
+        require_within(limits, summary, chosen)
         if max_alerts is not None and (summary["flagged"] > max_alerts or summary["repeated_ids"]):
             scored = capped(scored, chosen, max_alerts, prefix)
             flagged = scored.where(column(prefix + "flagged")).count() if summary["repeated_ids"] else max_alerts
@@ -283,36 +279,6 @@ def score_to_table(
     return summary | {"published": True}
 
 
-class _Limits(NamedTuple):
-    max_drift: float | None
-    max_alert_ratio: float | None
-    max_column_drift: float | None
-
-
-def _check_limits(min_rows: int | None, limits: _Limits) -> None:
-    for name, value in {"min_rows": min_rows, **limits._asdict()}.items():
-        least = 0 if name.endswith("drift") else 1
-        if value is not None and not (isinstance(value, Real) and float(value) >= least):
-            raise RarecutError(f"--{name.replace('_', '-')} is {value!r}. Give a number of {least} or more.")
-
-
-def _require_within(limits: _Limits, summary: dict[str, Any], model: Model) -> None:
-    drift = summary["drift"]
-    if limits.max_column_drift is not None and not (drift and drift["values_checked"]):
-        cause = "It holds no profile of them: train it again" if model.scorer else "It only cuts an outside score"
-        message = f"--max-column-drift cannot check the features' values for version {model.version}. {cause}."
-        warnings.warn(message, RarecutWarning, stacklevel=3)
-    if drift and (reasons := breaches(drift, *limits)):
-        flags = " or ".join(
-            f"--{name.replace('_', '-')}" for name, limit in limits._asdict().items() if limit is not None
-        )
-        raise WithheldError(
-            f"Nothing was published, as the rows have drifted past the limit: {'; '.join(reasons[:4])}. "
-            f"Mend the input or train again; if the change is real, raise {flags}.",
-            summary,
-        )
-
-
 def _stored(model: TrainedModel | Location, version: int | None) -> tuple[str, int | None]:
     """A published day names its version, so only a stored model may score one."""
     if not isinstance(model, TrainedModel):
@@ -320,18 +286,3 @@ def _stored(model: TrainedModel | Location, version: int | None) -> tuple[str, i
     if model.store is None:
         raise RarecutError("This model has no version yet. Call its save(path) first, then publish its scores.")
     return model.store, as_trained(model, version).version
-
-
-def _measure(
-    scored: DataFrame, rows: DataFrame, model: Model, where: str | None, prefix: str
-) -> tuple[dict[str, Any], list[Fault]]:
-    """The night's counts before any cap, its drift and its faults. `rows` are the input that `scored` came from."""
-    log.info("Measuring drift")
-    counted = count_night(scored, model, prefix)
-    night = counted.profile
-    if reasons := {status: count for status, count in counted.statuses.items() if status != "ok"}:
-        listed = ", ".join(f"{count:,} {status}" for status, count in reasons.items())
-        warnings.warn(f"Some rows have no score: {listed}. See {prefix}score_status.", RarecutWarning, stacklevel=3)
-    drift, (repeats, faults) = night_drift(night, rows, model, where), repeated_ids(scored, model.roles.id, night.total)
-    counts = {"rows": night.total, "flagged": counted.flagged, "capped": 0, "unscored": night.unscored}
-    return counts | {"repeated_ids": repeats, "drift": drift}, [*column_faults(drift), *faults]

@@ -21,7 +21,8 @@ from rarecut.spark.history.training import asked_history, with_training_history
 from rarecut.spark.inputs.columns import column, require_columns, require_dataframe
 from rarecut.spark.inputs.days import day_of
 from rarecut.spark.inputs.features import training_inputs
-from rarecut.spark.inputs.labels import label_name, label_settings, with_labels
+from rarecut.spark.inputs.label_rules import label_name, label_settings
+from rarecut.spark.inputs.labels import with_labels
 from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.inputs.working_columns import working_columns
 from rarecut.spark.search.training_rows import SparkRows

@@ -20,7 +20,8 @@ from rarecut.runtime.times import time_zone
 from rarecut.spark.inputs.columns import KIND, require_columns, require_dataframe
 from rarecut.spark.inputs.days import day_of
 from rarecut.spark.inputs.kinds import label_kind
-from rarecut.spark.inputs.labels import Labelled, label_name, label_settings, with_labels
+from rarecut.spark.inputs.label_rules import label_name, label_settings
+from rarecut.spark.inputs.labels import Labelled, with_labels
 from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.metrics.cuts import exact_cut
 from rarecut.spark.metrics.histogram import ScoredRows, UnreadableLabelError, number_column

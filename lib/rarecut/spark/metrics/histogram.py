@@ -18,7 +18,7 @@ from rarecut.model.label_values import unreadable_label
 from rarecut.spark.inputs.columns import column, require_columns
 from rarecut.spark.inputs.days import day_of
 from rarecut.spark.inputs.kinds import UNREADABLE, label_kind
-from rarecut.spark.inputs.labels import label_settings
+from rarecut.spark.inputs.label_rules import label_settings
 from rarecut.spark.inputs.repeatable import is_counted_scan, repeatable
 from rarecut.thresholds import ScoreHistogram
 from rarecut.thresholds.arithmetic import HEAVIEST, LAST_BIN, bin_position, from_digits, to_digits
