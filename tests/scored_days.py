@@ -61,8 +61,14 @@ def check_nightly_promises(spark, name, format):
         Output(spark, name, date=DAY_1).publish(scored(spark, 1, amount="2.5D"))
     assert contents(spark, name, *columns) == [(DAY_1, BIG, 2.5, None), *expected]
 
-    Output(spark, name, date=DAY_1).publish(scored(spark, 1, **{"${x}": "'kept'"}))
-    assert contents(spark, name, "`${x}`") == [("kept",), (None,), (None,), (None,)]
+    odd_name = scored(spark, 1, **{"${x}": "'kept'"})
+    if format == "delta":  # which takes such a name only in a table that was created with one
+        with pytest.raises(RarecutError, match="invalid character"):
+            Output(spark, name, date=DAY_1).publish(odd_name)
+        assert contents(spark, name, *columns) == [(DAY_1, BIG, 2.5, None), *expected]
+    else:
+        Output(spark, name, date=DAY_1).publish(odd_name)
+        assert contents(spark, name, "`${x}`") == [("kept",), (None,), (None,), (None,)]
 
     Output(spark, name, overwrite=True).publish(scored(spark, 2, version=2))
     Output(spark, name).publish(scored(spark, 1, version=3))

@@ -41,7 +41,7 @@ def test_bad_rows_are_status_2_and_leave_everything_as_it_was(lake, payments, ar
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([*SCORE, "--date", "2025-01-08"], "--allow-in-sample"),
+        ([*SCORE[:3], "--date", "2025-01-08"], "--allow-in-sample"),
         ([*SCORE, "--output", "payments.parquet"], "which this run reads"),
         ([*SCORE, "--output", "model/scored"], "which this run reads"),
         (SCORE[:3], "--overwrite"),

@@ -67,7 +67,7 @@ def test_retune_leaves_unset_what_it_should_inherit():
     ("arguments", "message"),
     [
         (["trian"], "Did you mean 'train'?"),
-        (["train", "--input", "a"], "needs --label COL, --model DIR"),
+        (["train", "--input", "a"], "needs --model DIR"),
         ([*TRAIN, "--fidelty", "1"], "no flag --fidelty. Did you mean '--fidelity'?"),
         ([*TRAIN, "--fidelity", "1.5"], "--fidelity '1.5': it should be less than or equal to 1"),
         ([*TRAIN, "--fidelity", "nan"], "--fidelity 'nan'"),

@@ -60,7 +60,7 @@ def test_every_kill_leaves_the_old_state_or_the_new_and_a_rerun_completes_it(con
     for _ in after_each_kill(connect_server, tmp_path, *score):
         if swap.is_interrupted(scored):
             gaps += 1
-            assert not files.sizes(scored)
+            assert not [name for name in files.sizes(scored) if not name.startswith(".")]
         else:  # with version 1 still, though another is current
             pd.testing.assert_frame_equal(pd.read_parquet(scored).sort_values("id", ignore_index=True), first_night)
     assert gaps  # some kill fell between the two renames

@@ -11,6 +11,7 @@ from rarecut.arrays import Ints
 CHANCE = 1e-4  # An absence that is likelier than this is not reported: the checks run every night.
 POSITIVES_FOR_A_RATE, FEW_MORE = 20, 5
 NEARBY_DAYS = 14
+DAYS_FOR_A_DISPERSION, ASSUMED_DISPERSION = 3, 7  # fewer days cannot show it, so runs of several frauds are assumed
 TRICKLE, LONGEST_TRICKLE = 0.1, 366  # a share of the usual positives, and days
 
 
@@ -66,7 +67,8 @@ def _as_often_as_seen(positives: Ints, days: int) -> float:
 def _rate_and_dispersion(rows: Ints, positives: Ints, usual_rate: float | None) -> tuple[float, float]:
     rate = positives.sum() / max(rows.sum(), 1)
     # Fraud comes in clusters, so a day's count varies more than Poisson's: take it as negative binomial.
-    dispersion = max(((positives - rate * rows) ** 2).sum() / max(positives.sum(), 1), 1.001)
+    least = 1.001 if len(rows) >= DAYS_FOR_A_DISPERSION else ASSUMED_DISPERSION
+    dispersion = max(((positives - rate * rows) ** 2).sum() / max(positives.sum(), 1), least)
     if positives.sum() < POSITIVES_FOR_A_RATE and usual_rate is not None:
         # Training may have had only a sample of the negatives, so its rate must not be far above what is seen.
         rate = min(usual_rate, (positives.sum() + FEW_MORE) / max(rows.sum(), 1))

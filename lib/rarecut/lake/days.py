@@ -96,9 +96,12 @@ def _partitions_within(value: Column, held: T.DataType, days: Days, first: date,
         inside = value.between(int(first.isoformat().replace("-", "")), int(last.isoformat().replace("-", "")))
     elif isinstance(held, T.StringType):
         # "~" sorts after any time of day. The two spellings interleave, so a dash tells them apart.
-        dashed = value.between(first.isoformat(), f"{last}~") & value.contains("-")
-        compact = value.between(*(day.isoformat().replace("-", "") for day in (first, last))) & ~value.contains("-")
-        inside = dashed | compact
+        dashed = value.between(first.isoformat(), f"{last}~")
+        compact = value.between(*(day.isoformat().replace("-", "") for day in (first, last)))
+        # Iceberg prunes by the comparisons only while the test for the dash stays apart from them.
+        return (dashed | compact | value.isNull()) & F.coalesce(
+            F.when(value.contains("-"), dashed).otherwise(compact), F.lit(True)
+        )
     elif isinstance(held, times.HAS_DAYS):
         # A folder named by a midnight is read in the session's zone, so only that zone gives its day back.
         inside = value.cast("date").between(times.literal(first), times.literal(last))

@@ -50,10 +50,10 @@ class Model(Record):
         return {name: kind for name, kind in raw.items() if name not in recipe.names}
 
     @property
-    def positive_rate(self) -> float:
+    def positive_rate(self) -> float | None:
         """The share of positives among the labelled rows that the cut was tuned on."""
         cut = self.threshold
-        return (cut.tp + cut.fn) / (cut.tp + cut.fn + cut.fp + cut.tn)
+        return (cut.tp + cut.fn) / total if (total := cut.tp + cut.fn + cut.fp + cut.tn) else None
 
     @property
     def history_names(self) -> tuple[str, ...]:

@@ -101,7 +101,7 @@ class ShardSteps:
         def nearest(visits: Batches) -> Iterator[Mapping]:
             for kind, index, queries, batch in self._arrivals(visits):
                 hits = sharding.nearest_in(index, queries, kind, need, numbers(batch, "bound", np.int32))
-                goes_on = (np.diff(hits.offsets) > 0) | bool(self.neighbors.ranks)
+                goes_on = pa.array((np.diff(hits.offsets) > 0) | bool(self.neighbors.ranks))
                 yield {"query": batch["query"].filter(goes_on), "hits": _packed(hits).filter(goes_on)}
                 yield sender.pack(self._without_hits(batch, ~goes_on))
 
@@ -140,7 +140,9 @@ class ShardSteps:
                     common = sharding.counts_in(index, queries, need, found)
                 digests, rare = _digests(self._query_records(batch["query"])), found.where(found.tags >= 0)
                 for hits, sent in ((common, pa.array(np.diff(common.offsets) > 0)), (rare, batch["carries"])):
-                    yield _batch(schema, {"digest": digests.filter(sent), "hits": _packed(hits).filter(sent)})
+                    yield _batch(
+                        schema, {"digest": digests.filter(pa.array(sent)), "hits": _packed(hits).filter(pa.array(sent))}
+                    )
 
     def answer_rows(self, batches: Batches) -> Iterator[tuple[pa.Table, Found]]:
         """`rows_and_records`, sorted by digest and records first, to the rows' kept columns and what was found."""
@@ -149,13 +151,16 @@ class ShardSteps:
             table = pa.Table.from_batches([*held, *bundle])
             first = _run_starts(table["digest"].combine_chunks())
             is_row = np.asarray(table["status"].is_valid())
-            held = table.slice(first[-2]).filter(~is_row[first[-2] :]).to_batches()
+            held = table.slice(first[-2]).filter(pa.array(~is_row[first[-2] :])).to_batches()
             if is_row[first[:-1]].any():
                 raise RuntimeError(
                     "Some rows lost their shards' answers: Spark read part of the input again after a failure, and "
                     "got other rows. Run again, or write the input to a table first."
                 )
-            rows, query_of_row = table.filter(is_row), np.repeat(np.arange(len(first) - 1), np.diff(first))[is_row]
+            rows, query_of_row = (
+                table.filter(pa.array(is_row)),
+                np.repeat(np.arange(len(first) - 1), np.diff(first))[is_row],
+            )
             answers = self.neighbors.merge(_merged_hits(table["hits"].combine_chunks(), first))[query_of_row]
             vectors = from_binary(rows["vector"].combine_chunks(), np.dtype((np.float32, (self.search.width,))))[0]
             if len(rows):

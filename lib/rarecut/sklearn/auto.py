@@ -56,13 +56,17 @@ class AutoClassifier(ClassifierMixin, BaseEstimator):
     timezone : str, default "UTC"
         Where days begin and end.
     scorer : {"auto", "knn", "snn"}
+        "auto", here and below, chooses on held-out rows.
     k : int or "auto"
         The number of neighbours.
     scaling : {"auto", "standard", "learned", "none"}
+        How columns become distances.
     metric : {"euclidean", "cosine"}
+        The distance between two rows' vectors.
     fidelity : float, default 0.95
         The share of scores within 2% of exact search's.
     seed : int, default 0
+        For samples, hashes and the coin.
 
     Attributes
     ----------

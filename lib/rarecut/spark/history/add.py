@@ -45,6 +45,7 @@ def add_history(
     Parameters
     ----------
     rows : DataFrame
+        The rows to add features to.
     history : str or list
         The key columns, such as `["card", "merchant"]`. `card+merchant` is a pair.
     time : str
