@@ -75,7 +75,11 @@ def test_without_pyspark_it_equals_both_plans_on_every_column_type_and_on_format
     pq.write_table(rows, tmp_path / "night.parquet")
     common = {"features": [*FEATURES, "vector"], "categorical": "code", "timezone": "Europe/Paris", "k": 5}
     common |= {"constraints": "alert_rate <= 0.25", "scaling": "standard", "label": "rare"}
-    rs.train(history, scorer="knn", **common).save(store := tmp_path / "store")
+    knn = rs.train(history, scorer="knn", **common)
+    # A left-out score is no night's, so put the cut where many of this night's rows tie.
+    tied = rs.score(night, knn).select("score").toPandas().score.mode()[0]
+    knn.model = knn.model.model_copy(update={"threshold": knn.threshold.model_copy(update={"t": tied, "p": 0.5})})
+    knn.save(store := tmp_path / "store")
     rs.train(history, id="id", scorer="snn", **common).save(store)
     rs.tune(history, score="single", id="id", label="rare", constraints="alert_rate <= 0.25", model=store)
 

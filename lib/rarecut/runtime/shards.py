@@ -101,8 +101,9 @@ class ShardSteps:
         def nearest(visits: Batches) -> Iterator[Mapping]:
             for kind, index, queries, batch in self._arrivals(visits):
                 hits = sharding.nearest_in(index, queries, kind, need, numbers(batch, "bound", np.int32))
-                goes_on = pa.array((np.diff(hits.offsets) > 0) | bool(self.neighbors.ranks))
-                yield {"query": batch["query"].filter(goes_on), "hits": _packed(hits).filter(goes_on)}
+                goes_on = (np.diff(hits.offsets) > 0) | bool(self.neighbors.ranks)
+                mask = pa.array(goes_on)
+                yield {"query": batch["query"].filter(mask), "hits": _packed(hits).filter(mask)}
                 yield sender.pack(self._without_hits(batch, ~goes_on))
 
         return _forwarding_parcels(nearest, visits, RECORDS)
