@@ -65,7 +65,9 @@ def sharded_answers(search, queries, lose=lambda visits: visits):
 
     visits = shuffled(steps.route_to_home_shards(encode, 0, rows.to_batches(700)), "shard", "query")
     visits = pa.Table.from_batches(steps.find_bounds(0, lose(visits)))
-    visits = shuffled(visits.group_by(visits.column_names).aggregate([]).to_batches(), "shard", "query")
+    # Spark's distinct. Arrow 14's group_by leaves some equal binary keys apart.
+    distinct = {row: place for place, row in enumerate(zip(*visits.to_pydict().values(), strict=True))}
+    visits = shuffled(visits.take(list(distinct.values())).to_batches(), "shard", "query")
     visits = steps.route_to_common_shards(shuffled(steps.find_nearest(0, visits), "sender", "query"))
     met = shuffled(steps.search_common(shuffled(visits, "shard", "query")), "digest", "status")
     answered = [(kept["row"].to_numpy(), found.answers) for kept, found in steps.answer_rows(met)]

@@ -141,9 +141,7 @@ class ShardSteps:
                     common = sharding.counts_in(index, queries, need, found)
                 digests, rare = _digests(self._query_records(batch["query"])), found.where(found.tags >= 0)
                 for hits, sent in ((common, pa.array(np.diff(common.offsets) > 0)), (rare, batch["carries"])):
-                    yield _batch(
-                        schema, {"digest": digests.filter(pa.array(sent)), "hits": _packed(hits).filter(pa.array(sent))}
-                    )
+                    yield _batch(schema, {"digest": digests.filter(sent), "hits": _packed(hits).filter(sent)})
 
     def answer_rows(self, batches: Batches) -> Iterator[tuple[pa.Table, Found]]:
         """`rows_and_records`, sorted by digest and records first, to the rows' kept columns and what was found."""
