@@ -20,7 +20,7 @@ JOBS = {
     "train, kNN": "train --input={data}/reference.parquet --model={own}/knn --id=id --label=label " + KNN,
     "score, kNN": "score --input={data}/large --model={own}/knn --output={own}/scored --keep=label",
     "score, default model": "score --input={data}/small --model={own}/default --output={own}/by_default --keep=label",
-    "score, sharded": "score --input={data}/small --model={own}/knn --output={own}/sharded --index-memory=16MB",
+    "score, sharded": "score --input={data}/small --model={own}/knn --output={own}/sharded --index-memory=4MB",
     "tune": "tune --input={own}/scored --score=score --label=label",
     "retune": "retune --input={own}/scored --model={own}/knn --dry-run",
     "evaluate": "evaluate --input={own}/scored --label=label",
@@ -49,7 +49,7 @@ def run(command):
 def write_tables(data, folder, rows):
     early, later = handbook_halves(data)
     columns = ["id", "label", *handbook_features(early)]
-    early[columns].to_parquet(folder / "reference.parquet", row_group_size=250_000)
+    early[columns].tail(rows // 4).to_parquet(folder / "reference.parquet", row_group_size=50_000)
     later[later.split == "train"][columns].to_parquet(folder / "week.parquet", row_group_size=50_000)
     write_handbook_like(later, rows, folder / "large")
     write_handbook_like(later, rows // 4, folder / "small")
@@ -83,7 +83,7 @@ def compare(given, folder):
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("release", type=Path, help="a checkout of the earlier release")
-    arguments.add_argument("--rows", type=int, default=2_000_000)
+    arguments.add_argument("--rows", type=int, default=1_000_000)
     arguments.add_argument("--repeats", type=int, default=2)
     arguments.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS, help="each needs those that make its input")
     with TemporaryDirectory() as scratch:
