@@ -41,7 +41,7 @@ def last_days_with_few_positives(
     rows: Sequence[int], positives: Sequence[int], usual_rate: float | None = None
 ) -> list[int]:
     """The places of the last days, if their positives have dwindled to a trickle that chance does not explain."""
-    sizes, found, least, since = np.array(rows), np.array(positives), CHANCE / max(len(rows), 1), len(rows)
+    sizes, found, least = np.array(rows), np.array(positives), CHANCE / max(len(rows), 1)
     for first in range(max(len(found) - LONGEST_TRICKLE, 1), len(found)):
         before = slice(max(first - NEARBY_DAYS, 0), first)
         rate, dispersion = _rate_and_dispersion(sizes[before], found[before], usual_rate)
@@ -49,8 +49,8 @@ def last_days_with_few_positives(
         if seen < TRICKLE * expected and found[first] < TRICKLE * rate * sizes[first]:
             chance = betainc(expected / (dispersion - 1), seen + 1, 1 / dispersion)
             if max(chance, _as_often_as_seen(found[before], len(found) - first)) < least:
-                since = min(since, first)
-    return list(range(since, len(found)))
+                return list(range(first, len(found)))
+    return []
 
 
 def _chance_of_none(run: Ints, rows: Ints, positives: Ints, usual_rate: float | None) -> float:

@@ -15,10 +15,8 @@ def stale_days(counts: Mapping[date, tuple[int, int]], usual_rate: float | None)
     places = {place for run in runs_without_positives(rows, positives, usual_rate) for place in run}
     if not (places := places | {*last_days_with_few_positives(rows, positives, usual_rate)}):
         return [], []
-    stale, seen, size = (
-        [days[place] for place in sorted(places)],
-        *(sum(own[n] for n in places) for own in (positives, rows)),
-    )
+    stale = [days[place] for place in sorted(places)]
+    size, seen = (sum(counts[day][side] for day in stale) for side in (0, 1))
     rate = (sum(positives) - seen) / max(sum(rows) - size, 1) or usual_rate or 0
     message = (
         f"Positive labels have stopped on {day_spans(stale)}: those days have {seen:,}, where about {rate * size:,.0f} "

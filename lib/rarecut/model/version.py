@@ -47,7 +47,8 @@ class Model(Record):
             return types
         recipe = self.history.recipe
         raw = dict.fromkeys(recipe.key_columns, "text") | types | dict.fromkeys(recipe.values, "number")
-        return {name: kind for name, kind in raw.items() if name not in recipe.names}
+        made = self.history_names
+        return {name: kind for name, kind in raw.items() if name not in made}
 
     @property
     def positive_rate(self) -> float | None:
