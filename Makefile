@@ -65,7 +65,7 @@ $(NEWEST)/.spark: pyproject.toml | $(NEWEST)/bin/uv
 	@touch $@
 
 $(NEWEST)/.test $(NEWEST)/.lint: $(NEWEST)/.%: pyproject.toml | $(NEWEST)/bin/uv
-	$(INSTALL) --python $(NEWEST) --editable ".[spark,$*]"
+	$(INSTALL) --python $(NEWEST) --editable ".[spark,mlflow,$*]"
 	@touch $@
 
 $(OLDEST)/.test: pyproject.toml | $(NEWEST)/bin/uv

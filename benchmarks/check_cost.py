@@ -3,6 +3,8 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from pyspark.sql import functions as F
+
 import rarecut.spark as rs
 from harness import local_spark, parser, print_table, timed, verdict
 from rarecut.spark.metrics.drift import count_features
@@ -29,7 +31,7 @@ def run(given, folder):
         "the whole job": job,
         "nulls and categories alone": features({}),
         "with the values": features(model.profile.values),
-        "repeated ids": timed(lambda: repeated_ids(scored, "id", given.rows), 2)[0],
+        "repeated ids": timed(lambda: repeated_ids(scored, "id", F.lit(None), {None: given.rows}), 2)[0],
     }
     print_table([{"step": step, "seconds": round(own, 2)} for step, own in seconds.items()])
     added = max(seconds["with the values"] - seconds["nulls and categories alone"], 0) + seconds["repeated ids"]

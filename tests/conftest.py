@@ -27,6 +27,7 @@ os.environ |= {
     "SPARK_LOCAL_IP": "127.0.0.1",
     "SPARK_SUBMIT_OPTS": " ".join([QUICK_JVM, *(f"-D{key}={value}" for key, value in QUICK_SPARK.items())]),
     "QUICK_JVM": QUICK_JVM,
+    "MLFLOW_DISABLE_TELEMETRY": "true",
     "PYSPARK_PYTHON": sys.executable,
     "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), WORKER_PATH])),
     "NUMBA_CACHE_LOCATOR_CLASSES": "shared_kernels.CheckoutLocator,InTreeCacheLocator,ZipCacheLocator",
@@ -72,3 +73,14 @@ def spark(tmp_path_factory):
 def on_executors(monkeypatch):
     """Train a small table as a large one is trained, and not on the driver."""
     monkeypatch.setattr("rarecut.spark.jobs.train.fits_in_memory", lambda rows, width: False)
+
+
+@pytest.fixture(scope="session")
+def tracking_store(tmp_path_factory):
+    """MLflow's runs go to this folder."""
+    import mlflow
+
+    folder = tmp_path_factory.mktemp("mlflow")
+    mlflow.set_tracking_uri(f"sqlite:///{folder}/runs.db")
+    mlflow.set_experiment(experiment_id=mlflow.create_experiment("tests", (folder / "artifacts").as_uri()))
+    return folder

@@ -35,7 +35,9 @@ def run(example, **names):
 
 @pytest.mark.filterwarnings("ignore::rarecut.RarecutWarning")
 @pytest.mark.parametrize("example", examples(on_spark=False))
-def test_the_example_runs(example, tmp_path, monkeypatch):
+def test_the_example_runs(example, tmp_path, monkeypatch, request):
+    if ".mlflow." in example.name:
+        request.getfixturevalue("tracking_store")
     monkeypatch.chdir(tmp_path)
     run(example)
 

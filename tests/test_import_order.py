@@ -18,6 +18,7 @@ ORDER = [
     "lake",
     "spark",
     "report",
+    "mlflow",
     "commands",
 ]
 # Their results draw themselves in a notebook, so they may import report/ inside the call that draws.

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 _QUOTED = r"""(?<!\w)(?:'[^']*'|"[^"]*"|`[^`]*`)"""
 _CSV_OPTION = r"--csv-option (?:'(?P<quoted_pair>\w+=[^']*)'|(?P<pair>\w+=[^\s,;)]*?)(?=\.?(?:[\s,;)]|$)))"
 _FLAG = r"(?<![\w/.-])--(?P<flag>[a-z][a-z-]*)(?: (?P<value>\d+(?![\d,-]\d)\b|knn\b|snn\b))?"
-_KEYWORDS = {
+FLAG_KEYWORDS = {
     "csv-option": "csv_options",
     "constraint": "constraints",
     "band": "bands",
@@ -25,7 +25,7 @@ def with_keywords(message: str) -> str:
             return f"`csv_options={ {key: value} }`"
         if not (flag := found["flag"]):
             return found[0]
-        keyword, value = _KEYWORDS.get(flag, flag.replace("-", "_")), found["value"]
+        keyword, value = FLAG_KEYWORDS.get(flag, flag.replace("-", "_")), found["value"]
         return f"`{keyword}`" if value is None else f"`{keyword}={value if value.isdecimal() else repr(value)}`"
 
     return re.sub(f"{_CSV_OPTION}|{_QUOTED}|{_FLAG}", respell, message)

@@ -64,12 +64,20 @@ def test_the_example_file_is_enough_for_each_command(name):
         ("tune", rs.tune),
         ("retune", rs.retune),
         ("evaluate", rs.evaluate),
+        ("explain", rs.explain),
     ],
 )
 def test_every_flag_reaches_a_keyword_and_every_keyword_has_a_flag(name, function):
-    own = {*Common.model_fields, *Reading.model_fields, *(("model", "promote", "report") if name == "train" else ())}
+    own = {*Common.model_fields, *Reading.model_fields, "mlflow"}
+    own |= {"model", "promote", "report"} if name == "train" else set()
     keywords = set(list(inspect.signature(function).parameters)[1:]) - {"workspace"}
     assert set(COMMANDS[name].model_fields) - own == keywords - own
+
+
+def test_a_backtest_takes_its_own_keywords_and_every_one_of_train():
+    own = {*Common.model_fields, *Reading.model_fields, "mlflow", "training", "frame"}
+    keywords = {*inspect.signature(rs.backtest).parameters, *inspect.signature(rs.train).parameters}
+    assert set(COMMANDS["backtest"].model_fields) - own == keywords - own
 
 
 def test_the_reference_lists_every_flag_and_no_other():

@@ -1,12 +1,11 @@
 """The commands that run on Spark. What can be refused without it is refused before it starts."""
 
 import logging
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-
-from pyspark.sql import DataFrame
 
 from rarecut.commands import flags
 from rarecut.commands.session import spark_session
@@ -16,18 +15,24 @@ from rarecut.filesystem import files
 from rarecut.history import Recipe
 from rarecut.lake import read_table
 from rarecut.lake.names import is_path
-from rarecut.lake.reading import open_table, rows_where
+from rarecut.lake.reading import rows_where
 from rarecut.lake.wanted import Wanted
+from rarecut.model.replay_settings import training_keywords
 from rarecut.model.roles import Roles
 from rarecut.neighbors.vectors import check_k, check_width
 from rarecut.runtime.class_weights import check_subsets
 from rarecut.runtime.columns import as_names
 from rarecut.runtime.plans import INDEX_MEMORY, check_plan
+from rarecut.runtime.reasons import check_reasons
 from rarecut.runtime.scoring import check_explain
 from rarecut.runtime.times import time_zone
 from rarecut.spark.caps import check_alert_count
+from rarecut.spark.inputs.days import Span
 from rarecut.spark.inputs.label_rules import label_name
+from rarecut.spark.inputs.opened import Opened
+from rarecut.spark.jobs.backtest import backtest
 from rarecut.spark.jobs.evaluate import check_top, evaluate
+from rarecut.spark.jobs.explain import explain
 from rarecut.spark.jobs.retune import retune
 from rarecut.spark.jobs.score import score_to_table
 from rarecut.spark.jobs.train import train
@@ -47,6 +52,7 @@ COLUMN_SETTINGS = (
     "categorical",
     "history_of",
     "label_time",
+    "against",
 )
 log = logging.getLogger(__name__)
 
@@ -61,10 +67,10 @@ def run_train(settings: flags.Train) -> Summary:
     check_report(settings.report)
     if settings.history:
         Recipe.of(settings.history, time=settings.time, windows=settings.windows, label_time=settings.label_time)
-    with reading(settings, settings.timezone) as (frame, options):
+    with reading(settings, settings.timezone) as (table, options):
         for name in ("model", "promote", "report"):
             options.pop(name, None)
-        trained = train(frame, workspace=settings.model, **options)
+        trained = train(table, workspace=settings.model, **options)
     outcome = trained.save(settings.model, promote=bool(settings.promote))
     if settings.report and trained.histogram:
         from rarecut.report import write_report
@@ -79,6 +85,7 @@ def run_score(settings: flags.Score) -> Summary:
     check_alert_count("--max-alerts", settings.max_alerts)
     check_alert_count("--exact-alerts", settings.exact_alerts)
     check_explain(settings.explain or 0)
+    check_reasons(settings.reasons or 0)
     model = Store(settings.model).load(settings.version, check_index=False)
     options = settings.model_dump(exclude_none=True, exclude={*flags.Common.model_fields, "spark_conf"})
     if isinstance(settings.date, Yesterday):
@@ -96,16 +103,16 @@ def run_score(settings: flags.Score) -> Summary:
 
 def run_tune(settings: flags.Tune) -> Summary:
     check_tuning(settings)
-    with reading(settings, settings.timezone) as (frame, options):
-        return tune(frame, **options).summary
+    with reading(settings, settings.timezone) as (table, options):
+        return tune(table, **options).summary
 
 
 def run_retune(settings: flags.Retune) -> Summary:
     current = Store(settings.model).load(check_index=False)
     asked = settings.measure, settings.constraints, settings.confidence, settings.coin
     policy_rules(settings, earlier := current.decisions.rules).revised_goal(current.goal, earlier, *asked)
-    with reading(settings, current.timezone, current.roles) as (frame, options):
-        return retune(frame, **options).summary
+    with reading(settings, current.timezone, current.roles.model_dump()) as (table, options):
+        return retune(table, **options).summary
 
 
 def run_evaluate(settings: flags.Evaluate) -> Summary:
@@ -115,8 +122,27 @@ def run_evaluate(settings: flags.Evaluate) -> Summary:
     stored = Store(settings.model).load(check_index=False).timezone if settings.model else None
     time_zone(settings.timezone or "UTC")
     check_report(settings.report)
-    with reading(settings, settings.timezone or stored) as (frame, options):
-        return evaluate(rows_where(frame, options.pop("where")), **options).summary | {"report": settings.report}
+    with reading(settings, settings.timezone or stored) as (table, options):
+        return evaluate(rows_where(table.frame, options.pop("where")), **options).summary | {"report": settings.report}
+
+
+def run_backtest(settings: flags.Backtest) -> Summary:
+    Span.of(settings.date)
+    recorded = training_keywords(Store(settings.model).load(check_index=False)) if settings.model else {}
+    time_zone(zone := settings.timezone or recorded.get("timezone", "UTC"))
+    check_report(settings.report)
+    with reading(settings, zone, recorded) as (table, options):
+        return backtest(table, **options).summary | {"report": settings.report}
+
+
+def run_explain(settings: flags.Explain) -> Summary:
+    check_reasons(settings.reasons or 0)
+    Store(settings.model).load(settings.version, check_index=False)
+    check_report(report := settings.report or f"row-{re.sub(r'[^A-Za-z0-9_-]', '_', settings.row)[:100]}.html")
+    options = settings.model_dump(exclude_none=True, exclude={*flags.Common.model_fields, "spark_conf"})
+    options["report"] = report
+    with spark_session(settings.spark_conf, verbose=bool(settings.verbose)):
+        return explain(**options).summary | {"report": report}
 
 
 def check_tuning(settings: flags.Train | flags.Tune) -> None:
@@ -145,13 +171,14 @@ def check_report(uri: str | None) -> None:
 
 @contextmanager
 def reading(
-    settings: Any, timezone: str | None, roles: Roles | None = None
-) -> Iterator[tuple[DataFrame, dict[str, Any]]]:
-    """The input table before --where, and the rest of the settings as keywords."""
-    options = settings.model_dump(exclude_none=True, exclude={*flags.Common.model_fields, *flags.Reading.model_fields})
+    settings: Any, timezone: str | None, stored: dict[str, Any] | None = None
+) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """The Opened input before --where, and the rest of the settings as keywords. `stored` are a model's settings."""
+    groups = flags.Common, flags.Reading, flags.Tracking
+    options = settings.model_dump(exclude_none=True, exclude={name for own in groups for name in own.model_fields})
     with spark_session(settings.spark_conf, verbose=bool(settings.verbose)) as spark:
         log.info("Reading %s", settings.input)
-        given = (roles.model_dump() if roles else {}) | options
+        given = (stored or {}) | options
         names = [name for key in COLUMN_SETTINGS for name in as_names(given.get(key))]
         names += [name for key in options.get("history", ()) for name in key.split("+")]
         csv, zone = settings.csv_options, timezone or "UTC"
@@ -159,8 +186,8 @@ def reading(
         if "past" in options:
             options["past"] = read_table(spark, options["past"], csv_options=csv, timezone=zone, names=names)
         # With history, the rows that --where leaves out are the past of the others, so no file may be skipped.
-        pruning = None if "history" in options and "past" not in options else settings.where
-        frame = open_table(spark, settings.input, csv or {}, Wanted(pruning, zone, names=tuple(names)))
+        pruning = None if ("history" in given and "past" not in given) or "against" in given else settings.where
+        table = Opened.read(spark, settings.input, csv or {}, Wanted(pruning, zone, names=tuple(names)))
         if csv and ".csv" in (settings.label_table or "").lower():
             options["csv_options"] = csv
-        yield frame, options
+        yield table, options

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from rarecut.commands.values import Day, DayOrYesterday, Names, Pairs, Texts, number_or
+from rarecut.commands.values import Day, DayRange, DaysToScore, Names, Pairs, Texts, number_or
 
 
 def flag(metavar: str, help: str, default: Any = None, **rules: Any) -> Any:
@@ -87,13 +87,24 @@ class Planning(Group):
     index_memory: str | None = flag("SIZE", "the most index that one worker holds (256MB)")
 
 
-class Tuning(Group):
-    """the model version"""
+class Tracking(Group):
+    """MLflow"""
+
+    mlflow: bool | None = switch("log the settings, the figures, the report and any new version to MLflow")
+
+
+class Columns(Group):
+    """the rows"""
 
     id: str | None = flag("COL", "identifies a row")
     time: str | None = flag("COL", "when each row happened")
     timezone: str | None = flag("ZONE", "where days begin and end (UTC)")
     seed: int | None = flag("N", "for samples, hashes and the coin (0)", ge=0, lt=2**31)
+
+
+class Tuning(Columns):
+    """the model version"""
+
     promote: bool | None = switch("make the new version current; a store's first always is")
 
 
@@ -142,8 +153,8 @@ class Demo(Common):
     out: str | None = flag("DIR", "keep the data, the model, the scored table and a report here")
 
 
-class Train(Common, Planning, Scoring, Deciding, Aim, Labels, History, Features, Tuning, Reading):
-    """Index a labelled table, tune the cut, and store both as a model version.
+class Train(Common, Tracking, Planning, Scoring, Deciding, Aim, Labels, History, Features, Tuning, Reading):
+    """Learn from a labelled table, choose the cut, and store both as a model version.
 
     rarecut train --input payments.parquet --model models/cards --id id --label fraud --time time \\
         --amount amount --label-delay 7 --history card,merchant --constraint "alerts_per_day <= 200"
@@ -154,7 +165,7 @@ class Train(Common, Planning, Scoring, Deciding, Aim, Labels, History, Features,
 
 
 class Score(Common, Planning, Reading):
-    """Score a table, or one day of it, and publish the result.
+    """Score a table, or some days of it, and publish the result.
 
     rarecut score --input payments.parquet --model models/cards --output lake/scored --date 2025-03-01
     """
@@ -163,12 +174,11 @@ class Score(Common, Planning, Reading):
     output: str = flag("T", "the scored table: a path or a catalog name", ...)
     version: int | None = flag("N", "the model version (the one that first scored this day, else the current)", ge=1)
     keep: Names | None = flag("A,B", "input columns to copy to the output")
-    date: DayOrYesterday | None = flag(
-        "DAY", "score and replace this day alone: YYYY-MM-DD, yesterday or yesterday@TIME"
-    )
+    date: DaysToScore | None = flag("DAY", "score and replace these days alone: YYYY-MM-DD, FIRST..LAST or yesterday")
     date_partition: str | None = flag("COL", "the input is partitioned by day on this column: open no other day")
     past: str | None = flag("T", "take history from this table (the whole input, before --where and --date)")
     explain: int | None = flag("N", "give each flagged row its N nearest known positives", ge=0)
+    reasons: int | None = flag("N", "give each flagged row the N features that most make it look rare", ge=0)
     probability: bool | None = switch("add each row's calibrated probability of being rare")
     max_alerts: int | None = flag("N", "a hard cap: only the N highest scores stay flagged", ge=0)
     exact_alerts: int | None = flag("N", "flag exactly each day's N highest, wherever the cut is", ge=0)
@@ -188,7 +198,7 @@ class Score(Common, Planning, Reading):
     staging: str | None = flag("DIR", "where scores wait for a cap or a drift limit (beside the output)")
 
 
-class Tune(Common, Deciding, Aim, Labels, Tuning, Reading):
+class Tune(Common, Tracking, Deciding, Aim, Labels, Tuning, Reading):
     """Find the best cut for scores from any model.
 
     rarecut tune --input scored.parquet --score p_fraud --label fraud --constraint "fpr <= 0.001"
@@ -198,7 +208,7 @@ class Tune(Common, Deciding, Aim, Labels, Tuning, Reading):
     model: str | None = flag("DIR", "store the cut here, for rarecut score to apply")
 
 
-class Retune(Common, Deciding, Aim, Labels, Reading):
+class Retune(Common, Tracking, Deciding, Aim, Labels, Reading):
     """Tune the cut again on recent scored days, and promote it if it is better.
 
     rarecut retune --input lake/scored --model models/cards --label fraud \\
@@ -207,12 +217,12 @@ class Retune(Common, Deciding, Aim, Labels, Reading):
 
     model: str = flag("DIR", "the model store; its goal and label settings hold unless a flag replaces one", ...)
     label: str | None = flag("COL", "the label column (the model's)")
-    window: int | None = flag("DAYS", "use only this many of the latest matured days", ge=1, le=36_500)
+    window: int | None = flag("DAYS", "use only this many of the latest days with known labels", ge=1, le=36_500)
     dry_run: bool | None = switch("say what would happen, and write nothing")
     prefix: str | None = flag("TEXT", "the prefix that the table was scored with")
 
 
-class Evaluate(Common, Labels, Reading):
+class Evaluate(Common, Tracking, Labels, Reading):
     """Measure a scored table against its labels.
 
     rarecut evaluate --input lake/scored --label fraud --model models/cards --report report.html
@@ -231,8 +241,46 @@ class Evaluate(Common, Labels, Reading):
     report: str | None = flag("FILE.html", "write a self-contained report")
 
 
+class Backtest(Common, Tracking, Planning, Scoring, Deciding, Aim, Labels, History, Features, Columns, Reading):
+    """Replay past days as production would have lived them, beside a rival. Changes no store.
+
+    rarecut backtest --input payments.parquet --model models/cards --date 2026-01-01..2026-03-31 \\
+        --against old_score --retrain-every 28 --report backtest.html
+    """
+
+    date: DayRange = flag("FIRST..LAST", "the days to replay; the first model learns from those before", ...)
+    model: str | None = flag("DIR", "train with the settings of this store's current version; flags replace them")
+    against: str | None = flag("COL|DIR", "a rival, given as many alerts each day: a column of scores, or a store")
+    retrain_every: int | None = flag("DAYS", "train again this often (0, never)", ge=0, le=36_500)
+    retune_every: int | None = flag("DAYS", "retune the cut this often; 0 is never (7)", ge=0, le=36_500)
+    train_days: int | None = flag("DAYS", "train on this many of the latest days with known labels (all)", ge=1)
+    window: int | None = flag("DAYS", "the same for a retune (all)", ge=1, le=36_500)
+    max_alerts: int | None = flag("N", "a hard cap on each day's alerts", ge=0)
+    exact_alerts: int | None = flag("N", "flag exactly each day's N highest, wherever the cut is", ge=0)
+    as_of: Day | None = flag("DAY", "the day whose labels judge the result (today)")
+    decisions: str | None = flag("T", "keep the replayed scored table here")
+    report: str | None = flag("FILE.html", "write a self-contained report")
+    workspace: str | None = flag("DIR", "on a cluster, a folder for scratch files that the driver and workers both see")
+
+
+class Explain(Common, Reading):
+    """Write one page on one row's decision: the score, the cut, the reasons, similar rows and the version.
+
+    rarecut explain --input payments.parquet --model models/cards --row 48213 --scored lake/scored
+    """
+
+    model: str = flag("DIR", "the model store", ...)
+    row: str = flag("ID", "the row's id", ...)
+    scored: str | None = flag("T", "the scored table: explain the decision as it was published")
+    version: int | None = flag("N", "the model version (the one in --scored, else the current)", ge=1)
+    reasons: int | None = flag("N", "give at most N reasons (5)", ge=0)
+    past: str | None = flag("T", "take history from this table (the whole input)")
+    prefix: str | None = flag("TEXT", "the prefix that --scored was written with")
+    report: str | None = flag("FILE.html", "where to write the page (row-ID.html)")
+
+
 class Models(Common):
-    """List a store's versions, promote one, or roll back. Needs no Spark.
+    """List a store's versions and what made them, promote one, or roll back. Needs no Spark.
 
     rarecut models --model models/cards --promote previous
     """
@@ -248,6 +296,7 @@ class Models(Common):
 
 
 COMMANDS: dict[str, type[Common]] = {
-    command.__name__.lower(): command for command in (Demo, Train, Score, Tune, Retune, Evaluate, Models)
+    command.__name__.lower(): command
+    for command in (Demo, Train, Score, Tune, Retune, Evaluate, Backtest, Explain, Models)
 }
 RIVALS = [("features", "exclude"), ("hold", "release")]

@@ -1,9 +1,10 @@
 """The pieces of every message for people."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from rarecut.report.numbers import count as count
 from rarecut.report.numbers import number, percent
 
 Summary = dict[str, Any]
@@ -14,13 +15,17 @@ def entry(name: str, text: str) -> str:
     return f"  {name:<10}{text}"
 
 
-def listed(name: str, items: list[str]) -> Lines:
-    lines = textwrap.wrap(", ".join(items), 100, break_long_words=False, break_on_hyphens=False)
+def wrapped(name: str, text: str) -> Lines:
+    lines = textwrap.wrap(text, 106, break_long_words=False, break_on_hyphens=False)
     return (entry("" if place else name, line) for place, line in enumerate(lines))
 
 
-def count(size: float, noun: str) -> str:
-    return f"{size:,.0f} {noun}{'' if size == 1 else 's'}"
+def listed(name: str, items: list[str]) -> Lines:
+    return wrapped(name, ", ".join(items))
+
+
+def told(facts: Iterable[tuple[str, str]]) -> Lines:
+    return (line for fact in facts for line in wrapped(*fact))
 
 
 def rates(figures: Summary, unit: str = "rows") -> str:

@@ -2,14 +2,16 @@
 
 from operator import itemgetter
 
-from rarecut.commands.lines import Lines, Summary, count, entry, listed, rates
+from rarecut.commands.decision_lines import backtest_lines, explain_lines
+from rarecut.commands.lines import Lines, Summary, count, entry, listed, rates, told
 from rarecut.commands.policy_lines import evaluated_lines, night_lines, tuned_lines
 from rarecut.model.drift import real_shift
+from rarecut.report.facts import REFUSALS, origin_facts, plan, training_facts
 from rarecut.report.numbers import cut, number, percent
 
-SCORERS = {"knn": "kNN", "snn": "SNN", "stacked": "stacked"}
-FEATURES_SHOWN, WEIGHTIEST_SHOWN = 40, 5
 PAST_FAULTS = {"days_before_past": "short", "missing_days": "missing", "days_without_positives": "without positives"}
+WOULD_BE = REFUSALS | {"gain": "it does better", "constraint_restored": "the old cut broke a constraint"}
+WOULD_BE["policy_changed"] = "its rules are new"
 FATES = {
     "first": "It is current.",
     "requested": "It is now current.",
@@ -45,54 +47,14 @@ def ending(summary: Summary) -> Lines:
         yield f"The report is {summary['report']}"
 
 
-def feature_lines(summary: Summary) -> Lines:
-    if history := summary.get("history"):
-        labels = "with the labels known at the time" if history["labels"] else "with no labels"
-        yield entry("history", f"of {', '.join(history['keys'])}, over {', '.join(history['windows'])}, {labels}")
-        if history["days_left_out"]:
-            days, rows = count(history["days_left_out"], "day"), count(history["rows_left_out"], "row")
-            yield entry("warm-up", f"left out {days} ({rows}) before {history['train_from']}, whose past is too short")
-    names = summary["features"]
-    more = [f"and {len(names) - FEATURES_SHOWN:,} more"] if len(names) > FEATURES_SHOWN else []
-    yield from listed("features", names[:FEATURES_SHOWN] + more)
-    weightiest = [(name, share) for name, share in summary.get("feature_weights", {}).items() if share >= 0.01]
-    yield from listed("weight", [f"{name} {share:.0%}" for name, share in weightiest[:WEIGHTIEST_SHOWN]])
-
-
 def train_lines(summary: Summary) -> Lines:
     if "no_better_than_chance" in summary:
         yield summary["no_better_than_chance"]
     yield f"Trained on {labelled(summary['labels'])}, with {count(len(summary['features']), 'feature')}."
     yield from label_table_lines(summary)
-    yield from feature_lines(summary)
-    if imbalance := summary.get("imbalance"):
-        figures = f"r = {number(imbalance['r'], 2)}, in about {number(imbalance['dimension'], 2)} dimensions"
-        yield entry("class", f"{imbalance['case']} ({figures})")
-    ranked = sorted(summary.get("compared", ()), key=itemgetter("average_precision"))
-    best = {f"{SCORERS[each['scorer']]} {spaces(each)}": each["average_precision"] for each in ranked}
-    if best:
-        yield from listed("compared", [f"{name} {figure:.3f}" for name, figure in sorted(best.items())])
-    yield entry("scorer", f"{SCORERS[summary['scorer']]}, k = {summary['k']:,}, scaling {spaces(summary)}")
-    if held_out := summary.get("held_out"):
-        figure, chance = number(held_out["average_precision"]), number(held_out["base_rate"], 2)
-        margin = f"95% interval {' to '.join(map(number, held_out['interval']))}"
-        yield entry("held out", f"average precision {figure} ({margin}) on {held_out['split']}; chance is {chance}")
-    if blend := summary.get("blend"):
-        alone = f"{number(blend['rarecut_alone'])} without {blend['column']}, {number(blend['column_alone'])} from it"
-        yield entry("blend", f"average precision {alone} alone, {number(blend['together'])} together")
-    search = summary["search"]
-    fidelity = f"fidelity {number(search['fidelity'])} ({number(search['rare_fidelity'])} on rare rows)"
-    yield entry("search", f"{fidelity}; {plan(summary)}")
+    yield from told(training_facts(summary))
     yield from tuned_lines(summary)
     yield from ending(summary)
-
-
-def spaces(candidate: Summary) -> str:
-    return " + ".join(filter(None, [candidate["scaling"], candidate.get("second_scaling")]))
-
-
-def plan(summary: Summary) -> str:
-    return f"index in {count(summary['shards'], 'shard')}" if summary["plan"] == "sharded" else "index on every worker"
 
 
 def drift_lines(drift: Summary) -> Lines:
@@ -107,12 +69,27 @@ def drift_lines(drift: Summary) -> Lines:
     elif verdict == "steady" and drift["scores"]["chance"] > 1:
         yield entry("drift", "too few rows to tell")
     else:
-        yield entry("drift", f"{verdict} ({', '.join(f'{what} {shift:.2f}' for what, shift in shifts.items())})")
+        found = ", ".join(f"{shift:.2f} in {what}" for what, shift in shifts.items())
+        yield entry("drift", f"{verdict} since training (a change of {found}; over 0.25 is large)")
     if columns and not drift["values_checked"]:
         yield entry("", "the features' values cannot be checked, as this version has no profile of them; train again")
 
 
+def backfill_lines(summary: Summary) -> Lines:
+    days, versions = summary["days"], ", ".join(map(str, summary["versions"]))
+    rows = count(summary["rows"], "row")
+    yield f"Scored {rows} of {count(len(days), 'day')}, {summary['date']}, with version {versions}."
+    alerts, capped = [day["flagged"] for day in days], f"; {summary['capped']:,} more capped" * bool(summary["capped"])
+    yield entry("flagged", f"{summary['flagged']:,}, or {min(alerts):,} to {max(alerts):,} a day{capped}")
+    if replaced := sum(day["replaced"] is not None for day in days):
+        yield entry("replaced", f"{count(replaced, 'day')} that had been published")
+    yield f"Published to {summary['output']}"
+
+
 def score_lines(summary: Summary) -> Lines:
+    if "days" in summary:
+        yield from backfill_lines(summary)
+        return
     day = f" of {summary['date']}" if summary["date"] else ""
     yield f"Scored {count(summary['rows'], 'row')}{day} with version {summary['version']}."
     drift = summary["drift"]
@@ -147,7 +124,7 @@ def tune_lines(summary: Summary) -> Lines:
 def retune_lines(summary: Summary) -> Lines:
     current = summary["previous_version"]
     if "comparison" not in summary:
-        yield f"Too few matured labels to retune on: {labelled(summary['labels'])}."
+        yield f"Too few labels are known yet to retune on: {labelled(summary['labels'])}."
         yield from label_table_lines(summary)
         if left_out := sum(summary["left_out"].values()):
             yield entry("left out", f"{count(left_out, 'row')} that another scorer scored, or this one trained on")
@@ -159,12 +136,12 @@ def retune_lines(summary: Summary) -> Lines:
     yield from tuned_lines(summary)
     comparison = summary["comparison"]
     new, old = (number(comparison[key]) for key in ("held_out_value", "current_value"))
-    yield entry("held out", f"{new}, against {old} for version {current}")
+    yield entry("tested", f"{new} on rows that it was not tuned on, against {old} for version {current}")
     for constraint, value in comparison["broken"].items():
         yield entry("broken", f"{constraint}: version {current} gave {number(value)}, before any cap")
     if summary["dry_run"]:
         would = "would not" if summary["reason"] in ("no_gain", "held", "stale_labels") else "would"
-        yield f"A dry run: nothing was written. This cut {would} be promoted ({summary['reason']})."
+        yield f"A dry run: nothing was written. This cut {would} be promoted: {WOULD_BE[summary['reason']]}."
     yield from ending(summary)
 
 
@@ -177,7 +154,7 @@ def evaluate_lines(summary: Summary) -> Lines:
     yield entry("ranking", ranking)
     if reliability := summary.get("reliability"):
         expected, found = (number(sum(own[key] for own in reliability)) for key in ("expected", "positives"))
-        yield entry("chances", f"Brier score {number(summary['brier'])}; {expected} positives expected, {found} found")
+        yield entry("chances", f"the probabilities add up to {expected} positives, and {found} were found")
     top = f"{summary['top']:,}{' a day' if days else ''}{' by ' + summary['group'] if summary['group'] else ''}"
     yield entry("top", f"precision {percent(summary['precision_at_top'])} among the highest {top}")
     if summary["precision_at_budget"] is not None:
@@ -199,7 +176,7 @@ def evaluate_lines(summary: Summary) -> Lines:
 
 
 def models_lines(summary: Summary) -> Lines:
-    rows = [("version", "", "stored (UTC)", "scorer", "tuned through", "t", "p", "goal")]
+    rows = [("version", "", "stored (UTC)", "scorer", "tuned through", "cut", "ties flagged", "goal")]
     for each in summary["versions"]:
         role = {summary["previous"]: "previous", summary["current"]: "current"}.get(each["version"], "")
         if "error" in each:
@@ -211,10 +188,16 @@ def models_lines(summary: Summary) -> Lines:
             parts = [*policy["bands"], *(f"{key} {policy[key]}" for key in ("segment", "case") if policy[key])]
             goal += "".join(f"; {part}" for part in parts) + "; by expected loss" * (policy["rank_by"] != "score")
         goal += f"; where {each['where']}" if each["where"] else ""
-        facts = minute(each["created"]), scorer, each["tuned_through"] or "", cut(float(rule["t"])), number(rule["p"])
+        facts = minute(each["created"]), scorer, each["tuned_through"] or "", cut(float(rule["t"])), percent(rule["p"])
         rows.append((str(each["version"]), role, *facts, goal))
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
     yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    for each in summary["versions"]:
+        if origins := each.get("origins"):
+            # A retuned version's scorer is told of under its own number, unless that has been pruned.
+            has_own_entry = any(other["version"] == each["scorer_version"] for other in summary["versions"])
+            yield f"Version {each['version']}"
+            yield from told(origin_facts(origins[-1:] if has_own_entry else origins))
     for event in summary.get("history", ()):
         versions = ", ".join(map(str, event["removed"] or [event["version"]]))
         reason = f" ({event['reason']})" if event["action"] == "promote" else ""
@@ -247,5 +230,7 @@ MESSAGES = {
     "tune": tune_lines,
     "retune": retune_lines,
     "evaluate": evaluate_lines,
+    "backtest": backtest_lines,
+    "explain": explain_lines,
     "models": models_lines,
 }

@@ -5,6 +5,7 @@ from typing import Any
 from rarecut.commands.flags import Models
 from rarecut.errors import RarecutError
 from rarecut.store import Store
+from rarecut.store.records import version_record
 
 
 def run_models(settings: Models) -> dict[str, Any]:
@@ -31,14 +32,7 @@ def listing(store: Store, number: int) -> dict[str, Any]:
     except RarecutError as error:
         # One damaged version must not hide those that could replace it.
         return {"version": number, "error": error.with_flags}
-    scorer = model.scorer
-    return {
-        "version": number,
-        "scorer_version": model.scorer_version,
-        "scorer": "outside" if scorer is None else scorer.name,
-        "created": store.created(number),
-        "trained_days": model.trained_days,
-        "tuned_through": model.tuned_through,
+    return version_record(model, store) | {
         "where": model.where,
         "constraints": model.goal.constraints,
         "threshold": model.threshold.summary(),

@@ -13,7 +13,7 @@ from rarecut.commands.values import Names, Pairs, Texts, names
 from rarecut.errors import RarecutError
 
 ONE_EACH = {
-    "--date": "Run once for each day.",
+    "--date": "Give a range, as in 2026-03-01..2026-03-31.",
     "--where": "Join the conditions with AND.",
     "--input": "Give one folder or pattern.",
 }

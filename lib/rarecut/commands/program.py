@@ -80,7 +80,10 @@ def run(name: str, settings: Common) -> dict[str, Any]:
     if name != "models":
         require_pyspark()
     module = import_module(f"rarecut.commands.{name if name in ('demo', 'models') else 'actions'}")
-    return getattr(module, f"run_{name}")(settings)
+    action = getattr(module, f"run_{name}")
+    if getattr(settings, "mlflow", False):
+        return import_module("rarecut.commands.tracking").tracked(name, action, settings)
+    return action(settings)
 
 
 def announce(summary: dict[str, Any], outlets: Common) -> int:
@@ -101,7 +104,8 @@ def for_people(summary: dict[str, Any], verbose: bool) -> str:
     if summary["status"] == 0:
         from rarecut.commands.messages import MESSAGES
 
-        return "\n".join([*MESSAGES[summary["command"]](summary), *lines])
+        logged = [f"Logged to MLflow as run {summary['mlflow']['run_id']}"] if "mlflow" in summary else []
+        return "\n".join([*MESSAGES[summary["command"]](summary), *logged, *lines])
     if "traceback" in summary:
         lines.append(summary["traceback"] if verbose else "rarecut failed; --verbose or --summary gives the traceback.")
     return "\n".join([*lines, f"Error: {summary['error']}"])

@@ -50,7 +50,18 @@ class Yesterday:
         return (self.trigger or datetime.now(UTC)).astimezone(zone).date() - timedelta(days=1)
 
 
-def day_or_yesterday(value: Any) -> date | Yesterday:
+def day_range(value: Any) -> tuple[date, date]:
+    first, dots, last = str(value).partition("..")
+    if not dots:
+        raise ValueError("write the first and the last day, as in 2026-03-01..2026-03-31")
+    if day(last) < day(first):
+        raise ValueError("put the earlier day first")
+    return day(first), day(last)
+
+
+def days_to_score(value: Any) -> date | Yesterday | tuple[date, date]:
+    if ".." in str(value):
+        return day_range(value)
     word, at, time = str(value).partition("@")
     if word != "yesterday":
         return day(value)
@@ -76,4 +87,5 @@ Names = Annotated[list[str], BeforeValidator(names)]
 Texts = Annotated[list[str], BeforeValidator(texts)]
 Pairs = Annotated[dict[str, str], PlainValidator(pairs)]
 Day = Annotated[date, PlainValidator(day)]
-DayOrYesterday = Annotated[Any, PlainValidator(day_or_yesterday)]
+DayRange = Annotated[Any, PlainValidator(day_range)]
+DaysToScore = Annotated[Any, PlainValidator(days_to_score)]

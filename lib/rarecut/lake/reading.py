@@ -13,8 +13,10 @@ from rarecut.lake.days import Days, no_such_partition, rows_of_days
 from rarecut.lake.listing import list_table
 from rarecut.lake.names import catalog_name, explained, is_path, respelt
 from rarecut.lake.parquet_tables import read_parquet
+from rarecut.lake.snapshots import at_snapshot
 from rarecut.lake.tables import table_at, table_format
 from rarecut.lake.wanted import Wanted
+from rarecut.model.origin import InputTable
 
 PARQUET = re.compile(r"\.(parquet|parq|pq)$", re.IGNORECASE)
 UNREAD = re.compile(r"\.(json|jsonl|orc|avro|xlsx?|zip)(\.gz)?$", re.IGNORECASE)
@@ -68,13 +70,18 @@ def read_table(
     return rows_where(open_table(spark, os.fspath(name), csv_options or {}, wanted), where)
 
 
-def open_table(spark: SparkSession, name: str, csv_options: Mapping[str, object], wanted: Wanted) -> DataFrame:
-    """As `read_table`, but the condition only serves to skip files: it is the caller's to apply."""
+def open_table(
+    spark: SparkSession, name: str, csv_options: Mapping[str, object], wanted: Wanted, state: InputTable | None = None
+) -> DataFrame:
+    """As `read_table`, but the condition only serves to skip files: it is the caller's to apply.
+
+    Given its `state`, a Delta or Iceberg table stays at that snapshot.
+    """
     days = wanted.days
     if is_path(name) and not table_format(uri := files.absolute(name)):
         frame = _read_files(spark, uri, csv_options, wanted)
     else:
-        frame = _read_whole(spark, name)
+        frame = at_snapshot(_read_whole(spark, name), state) if state else _read_whole(spark, name)
         if days and days.partition and days.partition.lower() not in map(str.lower, frame.columns):
             raise no_such_partition(days.partition, name, frame.columns)
     if (spelt := respelt(frame.columns, wanted.columns)) != frame.columns:

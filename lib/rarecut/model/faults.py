@@ -6,7 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from rarecut.errors import DriftError, RarecutWarning
 
-Kind = Literal["columns", "past", "repeated_ids", "rerun", "stale_labels", "no_join", "segment", "repeated_flag"]
+Kind = Literal[
+    "columns", "empty_days", "past", "repeated_ids", "rerun", "stale_labels", "no_join", "segment", "repeated_flag"
+]
 
 
 class Fault(NamedTuple):

@@ -4,6 +4,7 @@ from datetime import date
 from typing import Any
 
 from rarecut.model.drift import Profile
+from rarecut.model.origin import Origin
 from rarecut.model.roles import LabelRules, Roles
 from rarecut.model.stored_history import StoredHistory
 from rarecut.model.stored_scorer import StoredScorer
@@ -20,7 +21,8 @@ class Model(Record):
 
     The version numbers are None until a store gives them. `trained_days` is the first and last day in the index, and
     `tuned_through` the last day that the threshold saw. `evidence` is what training measured, for people to read,
-    and `where` the condition on the rows that the threshold saw.
+    and `where` the condition on the rows that the threshold saw. `origins` are the job that made the scorer and then,
+    for a retuned version, the one that made its cut; a version that is older than this record has none.
     """
 
     version: int | None = None
@@ -40,11 +42,17 @@ class Model(Record):
     history: StoredHistory | None = None
     where: str | None = None
     evidence: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+    origins: tuple[Origin, ...] = ()
 
     @property
     def decisions(self) -> Policy:
         """The policy, which without bands, segments, cases or money is the threshold's one cut."""
         return self.policy or Policy.one_cut(self.threshold.t, self.threshold.p)
+
+    @property
+    def training(self) -> Origin | None:
+        """The run of `train` that made the scorer, if that is on record."""
+        return next((origin for origin in self.origins if origin.job == "train"), None)
 
     @property
     def alerts_per_row(self) -> float:

@@ -184,7 +184,7 @@ def _classes(histogram: ScoreHistogram, t: float | None, axes: Axes) -> None:
 
 
 def _alerts_by_day(by_day: Sequence[Mapping[str, Any]], axes: Axes) -> None:
-    days, below = _day_axis(by_day, axes), np.zeros(len(by_day))
+    days, below = day_axis(by_day, axes), np.zeros(len(by_day))
     for key, name, colour in (("tp", "true", ORANGE), ("fp", "false", GREY), ("unlabelled_alerts", "no label", PALE)):
         heights = np.array([day[key] for day in by_day])
         if heights.any() or key == "tp":
@@ -195,7 +195,7 @@ def _alerts_by_day(by_day: Sequence[Mapping[str, Any]], axes: Axes) -> None:
 
 
 def _quality_by_day(by_day: Sequence[Mapping[str, Any]], axes: Axes) -> None:
-    days = _day_axis(by_day, axes)
+    days = day_axis(by_day, axes)
     style: dict[str, Any] = {"marker": "."} if len(days) <= FEW_POINTS else {"linewidth": 0.8}
     for key, colour, line in (("precision", BLUE, "-"), ("recall", ORANGE, "-"), ("average_precision", GREY, ":")):
         if key in by_day[0]:
@@ -226,7 +226,7 @@ def _drift(scores: Mapping[str, Any], axes: Axes) -> None:
     _log_ticks(axes.yaxis, percent)
 
 
-def _day_axis(by_day: Sequence[Mapping[str, Any]], axes: Axes) -> np.ndarray:
+def day_axis(by_day: Sequence[Mapping[str, Any]], axes: Axes) -> np.ndarray:
     days = dates.date2num([date.fromisoformat(day["day"]) for day in by_day])
     axes.set_xlim(days[0] - 1, days[-1] + 1)
     axes.set_xticks(np.arange(days[0], days[-1] + 1, (days[-1] - days[0]) // 5 + 1))

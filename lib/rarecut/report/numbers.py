@@ -18,8 +18,12 @@ def number(value: float | None, digits: int = 3) -> str:
     return f"{value:.{digits}g}"
 
 
-def percent(share: float | None) -> str:
-    return UNDEFINED if share is None or math.isnan(share) else f"{number(100 * share)}%"
+def percent(share: float | None, digits: int = 3) -> str:
+    return UNDEFINED if share is None or math.isnan(share) else f"{number(100 * share, digits)}%"
+
+
+def count(size: float, noun: str) -> str:
+    return f"{size:,.0f} {noun}{'' if size == 1 else 's'}"
 
 
 def cut(score: float) -> str:

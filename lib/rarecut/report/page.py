@@ -1,5 +1,6 @@
 """Results as HTML. The templates escape every value, and the only markup put into them is a chart."""
 
+import html
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,9 @@ from rarecut.filesystem.files import Location, write_bytes
 from rarecut.report.advice import advise
 from rarecut.report.charts import charts_of, figure
 from rarecut.report.curve import Curve, figures_at_cut
+from rarecut.report.facts import Facts, origin_facts, reference_facts, training_facts
 from rarecut.report.numbers import UNDEFINED, cut, number, percent
+from rarecut.report.verdicts import decision_cautions, decision_sentences, decision_title, version_facts
 from rarecut.thresholds import ScoreHistogram
 
 if TYPE_CHECKING:
@@ -72,13 +75,36 @@ def write_report(
         curve=curve,
         alternatives=curve.alternatives(figures),
         advice=advise(model, figures, evaluation is not None),
+        facts=_model_facts(model) if model else (),
         charts={name: figure([chart])._repr_html_() for name, chart in charts.items()},
     )
     write_bytes(uri, page.encode())
 
 
+def _model_facts(model: "Model") -> Facts:
+    yield from training_facts(model.evidence)
+    yield from reference_facts(model.evidence | {"is_dated": model.trained_days is not None})
+    yield from origin_facts([origin.model_dump() for origin in model.origins])
+
+
+def decision_page(summary: Mapping[str, Any]) -> str:
+    """From the summary of `rarecut.spark.explain`."""
+    return TEMPLATES.get_template("decision.html").render(
+        summary=summary,
+        title=decision_title(summary),
+        sentences=decision_sentences(summary),
+        cautions=decision_cautions(summary),
+        facts=version_facts(summary),
+    )
+
+
+def framed(page: str) -> str:
+    """A whole page inside a notebook, whose own styles it must not touch."""
+    return f'<iframe sandbox srcdoc="{html.escape(page)}" style="width:100%;height:720px;border:0"></iframe>'
+
+
 def summary_html(title: str, mapping: Mapping[str, Any]) -> str:
-    """A summary as a table for a notebook, with nested parts folded.
+    """A summary as a table for a notebook, with nested parts folded. A model's is told in words first.
 
     Parameters
     ----------
@@ -97,4 +123,6 @@ def summary_html(title: str, mapping: Mapping[str, Any]) -> str:
     >>> "amount &lt; 5" in summary_html("Night", {"where": "amount < 5"})
     True
     """
-    return TEMPLATES.get_template("summary.html").render(title=title, summary=mapping)
+    return TEMPLATES.get_template("summary.html").render(
+        title=title, summary=mapping, facts=list(training_facts(mapping))
+    )

@@ -68,7 +68,7 @@ def with_blend(present: Sequence[str], features: Sequence[str], roles: Roles, bl
     return [name for name in features if name != blend] + [blend] * (blend is not None)  # type: ignore[list-item]
 
 
-def added_names(model: Model, probability: bool = False) -> list[str]:
+def added_names(model: Model, probability: bool = False, reasons: bool = False) -> list[str]:
     """The names that a scored table reserves, in order. Some come only on request, as an input may have them."""
     if probability and model.probability is None:
         raise RarecutError(
@@ -77,7 +77,15 @@ def added_names(model: Model, probability: bool = False) -> list[str]:
         )
     rules = model.decisions.rules
     ranking = [*["probability"] * probability, *["expected_loss"] * rules.ranks_by_loss]
-    return [ADDED[0], *ranking, *ADDED[1:3], *["action"] * bool(rules.bands), *ADDED[3:]]
+    return [
+        ADDED[0],
+        *ranking,
+        *ADDED[1:3],
+        *["action"] * bool(rules.bands),
+        *ADDED[3:-1],
+        *["reasons"] * reasons,
+        ADDED[-1],
+    ]
 
 
 def kept_names(

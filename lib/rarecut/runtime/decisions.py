@@ -54,9 +54,13 @@ class Decisions:
         )
         tosses, tied = np.zeros(len(ranks)), ((chances > 0) & (chances < 1)).any(axis=0)
         if tied.any():
-            tosses[tied] = coin_tosses(self._coins(rows.filter(pa.array(tied))), self.seed)
+            tosses[tied] = self.tosses(rows.filter(pa.array(tied)))
         bands = (tosses >= chances).sum(axis=0)
         return Decided(ranks, chances[-1], bands, bands < len(chances))
+
+    def tosses(self, rows: pa.Table) -> Floats:
+        """A row that is tied at a cut is flagged if its toss is below p."""
+        return coin_tosses(self._coins(rows), self.seed)
 
     def cases(self, rows: pa.Table) -> tuple[pa.Array, np.ndarray]:
         """Each row's case as text, and its day."""

@@ -11,6 +11,7 @@ from rarecut.model.stored_history import unused_past
 from rarecut.model.version import Model
 from rarecut.runtime.cache import IndexCache
 from rarecut.runtime.columns import added_names, as_names, kept_names, require_names
+from rarecut.runtime.examples import Examples
 from rarecut.runtime.frames import column_names, to_arrow, with_columns
 from rarecut.runtime.history import KnownPast
 from rarecut.runtime.inputs import plain
@@ -43,7 +44,7 @@ class Predictor:
 
     def __init__(self, model: Model, *, past: Any = None, label_table: Any = None) -> None:
         self.model, self._cache, self._label_table = model, IndexCache(), label_table
-        self._past = self._prepared(past, label_table)
+        self._past, self._examples = self._prepared(past, label_table), Examples.read(model)
         if isinstance(scorer := scorer_of(model, self._cache), NeighborScorer):
             for space in range(len(scorer.spaces)):
                 scorer.load(space)
@@ -86,6 +87,8 @@ class Predictor:
         explain: int = 0,
         prefix: str = "",
         probability: bool = False,
+        reasons: int = 0,
+        cases: bool = True,
     ) -> Any:
         """Score and decide each row. A policy's cases and quiet days are settled among the rows of this call.
 
@@ -103,6 +106,10 @@ class Predictor:
             Goes before the names of the added columns.
         probability : bool
             Add each row's calibrated `probability` of being rare.
+        reasons : int, default 0
+            Give each flagged row up to this many `reasons`: the features that most make it look like a positive.
+        cases : bool, default True
+            False decides each row alone, so that a case may raise several alerts and has no quiet days.
 
         Returns
         -------
@@ -127,12 +134,14 @@ class Predictor:
                 rows, present, dict(zip(model.history_names, map(plain, features.columns), strict=True))
             )
             present = [*present, *model.history_names]
-        reserved = added_names(model, probability)
+        reserved = added_names(model, probability, bool(reasons))
         kept = kept_names(present, model, as_names(keep), prefix, reserved)
-        scoring = Scoring(model, kept, explain, cache=self._cache, probability=probability)
+        scoring = Scoring(
+            model, kept, explain, cache=self._cache, probability=probability, reasons=reasons, examples=self._examples
+        )
         require_names(present, scoring.columns)
         table = to_arrow(rows, as_names([*scoring.columns, *scoring.coin_columns]))
-        added = dict(zip(scoring.schema.names, scoring.score(table, whole_cases=True), strict=True))
+        added = dict(zip(scoring.schema.names, scoring.score(table, whole_cases=cases), strict=True))
         added["score_status"] = _STATUS_TEXTS.take(added["score_status"])
         for name, version in (("model_version", model.version), ("scorer_version", model.scorer_version)):
             added[name] = pa.repeat(pa.scalar(version, pa.int32()), len(table))

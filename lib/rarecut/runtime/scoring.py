@@ -13,8 +13,10 @@ from rarecut.runtime.cache import WORKER_CACHE, IndexCache
 from rarecut.runtime.cases import held_back
 from rarecut.runtime.columns import identity_columns
 from rarecut.runtime.decisions import Decisions
+from rarecut.runtime.examples import Examples, require_examples
 from rarecut.runtime.explanations import MAX_EXPLAIN, NEIGHBORS, nearest_rare_rows
 from rarecut.runtime.neighbor_search import Found
+from rarecut.runtime.reasons import REASONS, check_reasons, reasons_of
 from rarecut.runtime.scorers import STATUSES, NeighborScorer, Scores, scorer_of
 from rarecut.thresholds.policies.rules import PASS
 
@@ -31,7 +33,8 @@ def check_explain(explain: int) -> None:
 class Scoring:
     """A model at work. It is small enough for a closure, and threads may share it.
 
-    `kept` are the columns that go into the scored table. `shards` are those of a sharded plan.
+    `kept` are the columns that go into the scored table. `shards` are those of a sharded plan. The model's
+    `examples` are read here if reasons need them, unless the caller holds them already.
     """
 
     def __init__(
@@ -42,8 +45,12 @@ class Scoring:
         shards: Sequence[Sequence[Block]] = (),
         cache: IndexCache = WORKER_CACHE,
         probability: bool = False,
+        reasons: int = 0,
+        examples: Examples | None = None,
     ) -> None:
         check_explain(explain)
+        check_reasons(reasons)
+        self.reasons, self.examples = reasons, (examples or require_examples(model)) if reasons else None
         if explain and model.scorer is None:
             raise RarecutError(
                 "--explain needs reference rows, but this model only cuts an outside score. Leave it out."
@@ -60,6 +67,7 @@ class Scoring:
             LOSS: self.rules.ranks_by_loss,
             PROBABILITY: self.curve,
             NEIGHBORS: self.explain,
+            REASONS: self.reasons,
         }
         return pa.schema([*DECISIONS.items(), *self.scorer.extra_fields, *(field for field in asked if asked[field])])
 
@@ -106,4 +114,6 @@ class Scoring:
         if self.explain:
             assert isinstance(self.scorer, NeighborScorer) and scores.vectors is not None
             columns.append(nearest_rare_rows(self.scorer, self.shards, scores.vectors, flagged, self.explain))
+        if self.examples:
+            columns.append(reasons_of(self.examples, rows, flagged, self.reasons))
         return columns

@@ -23,6 +23,7 @@ from rarecut.model.candidates import common_stride
 from rarecut.model.chance import chance_evidence
 from rarecut.model.choice import Fitted, Sample, choose
 from rarecut.model.drift import Profile, training_profile
+from rarecut.model.origin import Origin
 from rarecut.model.reference import DAY, ReferenceRule
 from rarecut.model.request import Request
 from rarecut.model.roles import LabelCounts, LabelRules, Roles
@@ -39,6 +40,7 @@ from rarecut.neighbors.fidelity import check_fidelity
 from rarecut.neighbors.index import Queries
 from rarecut.neighbors.vectors import check_k, check_metric
 from rarecut.runtime.class_weights import LeftOutDistances, check_subsets, train_weights
+from rarecut.runtime.examples import write_examples
 from rarecut.runtime.index_building import Reference, reference_encoder
 from rarecut.runtime.neighbor_search import Encode, Found, IndexSearch, NeighborSearch, SpaceSearch
 from rarecut.runtime.plans import INDEX_MEMORY, Plan, check_plan, choose_plan
@@ -86,6 +88,7 @@ class TrainingSettings:
     where: str | None = None
     history: StoredHistory | None = None
     evidence: Mapping[str, Any] = field(default_factory=dict)  # what preparing the rows found
+    origin: Origin | None = None
 
     def __post_init__(self) -> None:
         check_family(self.hash)
@@ -166,6 +169,8 @@ def fit_model(
         waves = settings.history.recipe.label_names if settings.history else ()  # they rise and fall with fraud
         values = value_profiles(space, drawn, days, fitted.evidence["feature_weights"], skipped=waves)
         profile = _profile(rows, space, cut).model_copy(update={"values": values, "unused": space.unused_columns})
+        stored = indexed.stored()
+        stored["files"] |= write_examples(fitted, folder)
     except BaseException:
         files.remove(folder)
         raise
@@ -189,9 +194,7 @@ def fit_model(
         labels=settings.labels,
         goal=settings.goal,
         **cut.stored(settings.text_columns),
-        scorer=StoredScorer(
-            space=space, k=fitted.k, kinds=labels.kinds, hash=settings.hash, **indexed.stored(), **weights
-        ),
+        scorer=StoredScorer(space=space, k=fitted.k, kinds=labels.kinds, hash=settings.hash, **stored, **weights),
         seed=seed,
         timezone=settings.timezone,
         trained_days=labels.days,
@@ -200,6 +203,7 @@ def fit_model(
         history=settings.history,
         where=settings.where,
         evidence=evidence,
+        origins=(settings.origin,) if settings.origin else (),
     )
     return TrainedModel(model, cut.histogram)
 

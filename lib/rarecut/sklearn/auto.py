@@ -17,6 +17,7 @@ from rarecut.errors import RarecutError
 from rarecut.filesystem import files
 from rarecut.filesystem.files import Location
 from rarecut.model.label_values import NO, YES, plain_label
+from rarecut.model.origin import Origin
 from rarecut.model.roles import LabelRules, Roles
 from rarecut.model.time_hint import likely_time
 from rarecut.runtime.columns import as_names, feature_names, require_names, with_blend
@@ -182,6 +183,7 @@ class AutoClassifier(ClassifierMixin, BaseEstimator):
             seed=self.seed,
             blend=self.blend,
             likely_time=likely_time(present, ()),
+            origin=Origin.of(AutoClassifier, self.get_params()),
         )
 
         others = as_names(filter(None, (self.id, self.time, self.group, self.amount)))

@@ -1,10 +1,12 @@
-"""Train, score, tune, retune and evaluate on DataFrames."""
+"""Train, score, tune, retune, evaluate, backtest and explain on DataFrames."""
 
 import sys
 
 from rarecut.runtime.trained import TrainedModel, load
 from rarecut.spark.history.add import add_history
+from rarecut.spark.jobs.backtest import backtest
 from rarecut.spark.jobs.evaluate import evaluate
+from rarecut.spark.jobs.explain import explain
 from rarecut.spark.jobs.retune import retune
 from rarecut.spark.jobs.score import score, score_to_table
 from rarecut.spark.jobs.train import train
@@ -28,7 +30,9 @@ __all__ = [
     "ThresholdTunerModel",
     "TrainedModel",
     "add_history",
+    "backtest",
     "evaluate",
+    "explain",
     "load",
     "retune",
     "score",

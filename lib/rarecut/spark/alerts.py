@@ -7,10 +7,9 @@ from typing import Self
 from pyspark.sql import DataFrame
 
 from rarecut.model.version import Model
-from rarecut.runtime.columns import added_names
 from rarecut.spark.caps import capped, check_alert_count, check_exact_alerts, exactly
 from rarecut.spark.cases import BARRED, settle_cases
-from rarecut.spark.scored_columns import ScoredColumns
+from rarecut.spark.scored_columns import Extras, ScoredColumns
 from rarecut.thresholds.policies.rules import check_quiet_days, no_cases
 
 
@@ -27,9 +26,8 @@ class AlertLimits:
         model: Model,
         *,
         prefix: str,
-        probability: bool,
-        explain: int,
-        one_day: bool,
+        extras: Extras,
+        day_by_day: bool,
         quiet_days: int | None,
         max_alerts: int | None,
         exact_alerts: int | None,
@@ -42,8 +40,8 @@ class AlertLimits:
         check_alert_count("--max-alerts", max_alerts)
         check_alert_count("--exact-alerts", exact_alerts)
         if exact_alerts is not None:
-            check_exact_alerts(model, max_alerts, explain, quiet_over_days=bool(quiet_days) and not one_day)
-        return cls(ScoredColumns(model, prefix, added_names(model, probability)), quiet_days, max_alerts, exact_alerts)
+            check_exact_alerts(model, max_alerts, extras, quiet_over_days=bool(quiet_days) and not day_by_day)
+        return cls(ScoredColumns(model, prefix, extras.reserved(model)), quiet_days, max_alerts, exact_alerts)
 
     @property
     def count(self) -> int | None:

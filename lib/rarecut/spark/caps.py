@@ -11,7 +11,7 @@ from rarecut.spark.cases import BARRED
 from rarecut.spark.decisions import toss
 from rarecut.spark.inputs.columns import column
 from rarecut.spark.inputs.identity import values_hash
-from rarecut.spark.scored_columns import ScoredColumns
+from rarecut.spark.scored_columns import Extras, ScoredColumns
 
 MAX_ALERTS = 10_000_000  # one task sorts this many
 SLICES = 64
@@ -23,11 +23,12 @@ def check_alert_count(flag: str, count: int | None) -> None:
         raise RarecutError(f"{flag} is {count!r}. Give a whole number from 0 to {MAX_ALERTS:,}.")
 
 
-def check_exact_alerts(model: Model, max_alerts: int | None, explain: int, *, quiet_over_days: bool) -> None:
+def check_exact_alerts(model: Model, max_alerts: int | None, extras: Extras, *, quiet_over_days: bool) -> None:
     conflicts = {
         "is already a cap. Leave out --max-alerts": max_alerts is not None,
         "would undo this model's cuts by segment. Use --max-alerts": model.decisions.rules.segment,
-        "picks its rows after the search, so some would have no neighbours. Leave out --explain": explain,
+        "picks its rows after the search, so some would have no neighbours. Leave out --explain": extras.explain,
+        "picks its rows after the search, so some would have no reasons. Leave out --reasons": extras.reasons,
         "with --quiet-days settles one day after another. Give --date, or --quiet-days 0": quiet_over_days,
     }
     for reason in (reason for reason, holds in conflicts.items() if holds):

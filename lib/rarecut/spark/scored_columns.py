@@ -2,16 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from rarecut.model.version import Model
-from rarecut.runtime.columns import identity_columns
+from rarecut.runtime.columns import added_names, identity_columns
 from rarecut.spark.inputs.columns import column
 from rarecut.spark.inputs.days import day_of
 from rarecut.spark.inputs.identity import identity_text
 from rarecut.thresholds.policies.rules import PASS
+
+
+class Extras(NamedTuple):
+    """The columns that a scored table has only on request."""
+
+    explain: int = 0
+    reasons: int = 0
+    probability: bool = False
+
+    def reserved(self, model: Model) -> list[str]:
+        return added_names(model, self.probability, bool(self.reasons))
 
 
 @dataclass(frozen=True)
@@ -54,6 +66,7 @@ class ScoredColumns:
             "score_status": F.lit(status),
             "action": F.lit(PASS),
             "neighbors": F.lit(None),
+            "reasons": F.lit(None),
         }
         return self.changed(scored, surplus, changes)
 

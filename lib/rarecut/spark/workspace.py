@@ -56,11 +56,11 @@ def _temporary_folder() -> str:
 
 
 @contextmanager
-def staged(frame: DataFrame, folder: files.Location | None) -> Iterator[DataFrame]:
+def staged(frame: DataFrame, folder: files.Location | None, partition: str | None = None) -> Iterator[DataFrame]:
     """Compute a frame once, under a unique name that is removed afterwards. Serverless Spark has no cache."""
     path = files.join(workspace_folder(frame.sparkSession, folder, "staging"), unique_name())
     try:
-        frame.write.parquet(spark_path(path))
+        frame.write.parquet(spark_path(path), partitionBy=partition)
         yield frame.sparkSession.read.schema(frame.schema).parquet(literal_path(path))
     finally:
         files.remove(path)

@@ -37,7 +37,7 @@ def with_known_labels(
         return _joined(frame, label_table, recipe, rules, label, id)
     if label is None or label not in frame.columns:
         return frame
-    arrival = {ARRIVAL: _arrival(frame, recipe, "The table")} if recipe.label_time else {}
+    arrival = {ARRIVAL: arrival_of(frame, recipe.label_time, recipe.timezone, "The table")} if recipe.label_time else {}
     return frame.withColumns({KIND: label_kind(frame, label, rules.positive), **arrival})
 
 
@@ -60,7 +60,7 @@ def _joined(
     unreadable, greatest = F.min(kind) == UNREADABLE, F.max(kind)
     found = [F.when(unreadable, UNREADABLE).otherwise(greatest).alias(KIND)]
     if recipe.label_time:
-        arrival = _arrival(listed, recipe, "The label table")
+        arrival = arrival_of(listed, recipe.label_time, recipe.timezone, "The label table")
         first_positive, first_negative = F.min(F.when(kind > 0, arrival)), F.min(F.when(kind == 0, arrival))
         found.append(F.when(greatest > 0, first_positive).otherwise(first_negative).alias(ARRIVAL))
     by_id = listed.groupBy(key.alias(ID)).agg(*found, F.lit(True).alias(LISTED))
@@ -70,9 +70,8 @@ def _joined(
     return joined.drop(ID, LISTED)
 
 
-def _arrival(frame: DataFrame, recipe: Recipe, table: str) -> Column:
-    """A label dated with a day alone may have come at its last instant."""
-    name, zone = recipe.label_time or "", recipe.timezone
+def arrival_of(frame: DataFrame, name: str, zone: str, table: str) -> Column:
+    """In microseconds since 1970. A label dated with a day alone may have come at its last instant."""
     require_columns(frame, [name], table)
     micros, held = micros_of(frame, name, zone, "--label-time"), frame.schema[name].dataType
     if not isinstance(held, T.DateType | T.StringType):

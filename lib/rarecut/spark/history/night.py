@@ -4,18 +4,20 @@ import warnings
 from collections.abc import Sequence
 from datetime import date
 from functools import partial
+from typing import Any
 
 from rarecut.errors import RarecutWarning
+from rarecut.model.faults import Fault
 from rarecut.model.stored_history import no_past, unused_past
 from rarecut.model.version import Model
 from rarecut.runtime.columns import kept_names
 from rarecut.spark.history.past import with_past
 from rarecut.spark.inputs.columns import column
-from rarecut.spark.inputs.days import undated
+from rarecut.spark.inputs.days import Span, undated
 from rarecut.spark.inputs.night import Night, Source
 
 
-def with_night_history(night: Night, source: Source, model: Model, day: date | None, keep: Sequence[str]) -> Night:
+def with_night_history(night: Night, source: Source, model: Model, span: Span | None, keep: Sequence[str]) -> Night:
     """The features are lazy. A model without history gets the night back as it is."""
     if (history := model.history) is None or model.scorer is None:
         if source.past is not None:
@@ -26,12 +28,20 @@ def with_night_history(night: Night, source: Source, model: Model, day: date | N
     needed = {*kept_names([*rows.columns, *recipe.names], model, keep, "_rarecut_"), *model.scorer.space.columns}
     rows = rows.select(*(column(name) for name in rows.columns if name in {*needed, *history.columns}))
 
-    is_whole = source.past is None and day is None and not source.where
+    is_whole = source.past is None and span is None and not source.where
     featured = with_past(rows, None if is_whole else partial(source.read_past, model), history, model.roles.id)
-    summary, faults = dict(night.summary), night.faults
-    if day is None and (count := rows.where(undated(rows, recipe.time, recipe.timezone)).count()):
+    if span is None and (count := rows.where(undated(rows, recipe.time, recipe.timezone)).count()):
         warnings.warn(no_past(count, recipe.time), RarecutWarning, stacklevel=3)
-        summary["undated"] = count
-    if days := featured.days:
-        summary["history"], faults = history.check(featured.counts, days[0], days[-1], labelled=featured.labelled)
-    return Night(featured.rows, summary, faults)
+        return Night(featured.rows, count, featured)
+    return Night(featured.rows, night.undated, featured)
+
+
+def check_night_past(night: Night, model: Model, day: date | None = None) -> tuple[dict[str, Any], list[Fault]]:
+    """What the past lacks for one of the rows' days, or for them all: the entry for the summary, and the faults."""
+    if not (model.history and (past := night.past) and past.days):
+        return {}, []
+    first, last, counts = day or past.days[0], day or past.days[-1], past.counts
+    if day:  # as a run of that day alone would see it
+        counts = {own: count for own, count in counts.items() if own >= model.history.recipe.first_day_seen(day)}
+    findings, faults = model.history.check(counts, first, last, labelled=past.labelled)
+    return {"history": findings}, faults

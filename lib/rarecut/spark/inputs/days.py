@@ -1,6 +1,8 @@
 """Days and instants from a time column, in the model's time zone and never the session's."""
 
-from datetime import date, datetime
+from collections.abc import Mapping
+from datetime import date, datetime, timedelta
+from typing import NamedTuple, Self, TypeAlias
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -11,6 +13,54 @@ from rarecut.lake import times
 from rarecut.lake.times import SECONDS_PER_DAY as SECONDS_PER_DAY
 from rarecut.runtime.times import no_time_column, time_zone
 from rarecut.spark.inputs.columns import column, require_columns
+
+MAX_DAYS = 3_660
+GivenDays: TypeAlias = str | date | tuple[str | date, str | date]
+
+
+class Span(NamedTuple):
+    """Consecutive days, both ends included."""
+
+    first: date
+    last: date
+
+    @classmethod
+    def of(cls, given: GivenDays) -> Self:
+        """From one day, two, or text such as "2026-03-01..2026-03-31"."""
+        ends = given if isinstance(given, tuple | list) else given.split("..") if isinstance(given, str) else [given]
+        if len(ends) not in (1, 2):
+            raise RarecutError(f"--date is {given!r}. Give a day, or a range such as 2026-03-01..2026-03-31.")
+        span = cls(parse_day(ends[0]), parse_day(ends[-1]))
+        if span.last < span.first:
+            raise RarecutError(f"--date {span} ends before it begins. Put the earlier day first.")
+        if (span.last - span.first).days >= MAX_DAYS:
+            raise RarecutError(f"--date {span} is longer than the limit of {MAX_DAYS:,} days. Give a shorter range.")
+        return span
+
+    @property
+    def days(self) -> list[date]:
+        return [self.first + timedelta(later) for later in range((self.last - self.first).days + 1)]
+
+    def __str__(self) -> str:
+        return str(self.first) if self.first == self.last else f"{self.first}..{self.last}"
+
+
+def is_range(given: GivenDays | None) -> bool:
+    """Whether two ends were given, even if they are one day."""
+    return isinstance(given, tuple | list) or ".." in str(given)
+
+
+def day_in_span(frame: DataFrame, time: str | None, timezone: str, span: Span | None) -> Column:
+    """The day of each row of a span, and null for all where there is none."""
+    day = day_of(frame, str(time), timezone) if span and span.first < span.last else None
+    return F.lit(span and span.first).cast("date") if day is None else day
+
+
+def for_each_day(values: Mapping[date | None, int], day: Column) -> Column:
+    """Each row's value, by its `day_in_span`."""
+    if len(distinct := set(values.values())) == 1:
+        return F.lit(*distinct)
+    return F.create_map(*(F.lit(part) for entry in values.items() for part in entry))[day]
 
 
 def parse_day(value: str | date) -> date:

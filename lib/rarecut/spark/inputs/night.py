@@ -1,4 +1,4 @@
-"""The rows that one run scores: a whole table or one day of it, read as the model knows its columns."""
+"""The rows that one run scores: a whole table or some days of it, read as the model knows its columns."""
 
 import logging
 import os
@@ -18,21 +18,22 @@ from rarecut.filesystem import files
 from rarecut.lake import Days, read_table
 from rarecut.lake.days import rows_of_days
 from rarecut.lake.reading import rows_where
-from rarecut.model.faults import Fault
 from rarecut.model.version import Model
 from rarecut.runtime.times import no_time
-from rarecut.spark.history.past import require_table
+from rarecut.spark.history.past import Featured, require_table
 from rarecut.spark.inputs.columns import column, require_columns
-from rarecut.spark.inputs.days import day_of, undated, within_days
+from rarecut.spark.inputs.days import Span, day_in_span, day_of, undated, within_days
 from rarecut.spark.inputs.repeatable import repeatable
 
 log = logging.getLogger(__name__)
 
 
 class Night(NamedTuple):
+    """`undated` counts the input's rows that have no time. `past` is what their history was made from."""
+
     rows: DataFrame
-    summary: dict[str, Any]
-    faults: Sequence[Fault] = ()
+    undated: int = 0
+    past: Featured | None = None
 
 
 @dataclass(frozen=True)
@@ -75,19 +76,23 @@ class Source:
             same = {name: cleanup.enter_context(repeatable(frame, None, staging)) for name, frame in frames.items()}
             yield replace(self, **same)
 
-    def read(self, model: Model, day: date | None, keep: Sequence[str] = ()) -> Night:
-        """The rows of one day by the model's time column and zone, or all rows for None."""
-        if day is None:
-            return Night(self._frame(model, None, keep), {"undated": 0})
+    def read(self, model: Model, span: Span | None, keep: Sequence[str] = ()) -> Night:
+        """The rows of some days by the model's time column and zone, or all rows for None."""
+        if span is None:
+            return Night(self._frame(model, None, keep))
         time, zone = model.roles.time, model.timezone
-        frame = time and self._frame(model, Days(time, day, day, zone, self.date_partition), keep)
+        frame = time and self._frame(model, Days(time, *span, zone, self.date_partition), keep)
         if not (frame and time) or day_of(frame, time, zone) is None:
             raise RarecutError(
-                f"--date {day} needs each row's day, but the model has no date or timestamp column. Train with --time, "
-                "or choose the rows with --where and leave --date out."
+                f"--date {span} needs each row's day, but the model has no date or timestamp column. Train with "
+                "--time, or choose the rows with --where and leave --date out."
             )
-        rows = frame.where(within_days(frame, time, zone, day, day))
-        return Night(rows, {"undated": self._count_undated(frame, rows, model, time)})
+        rows = frame.where(within_days(frame, time, zone, *span))
+        return Night(rows, self._count_undated(frame, rows, model, time))
+
+    def whole(self) -> DataFrame:
+        """As it is, for a table that no model describes."""
+        return read_table(self.spark, self.name, csv_options=self.csv_options) if self.is_named else self.table
 
     def read_past(self, model: Model, first: date, last: date) -> DataFrame:
         """These days of the past, or else of the whole table."""
@@ -132,17 +137,29 @@ class Source:
         return count
 
 
-def require_rows(night: Night, table: str, day: date | None, min_rows: int | None) -> None:
-    """A job that names a day, or a least size, is waiting for data. For any other, an empty table is a mistake."""
+def days_with_rows(
+    rows: DataFrame, model: Model, span: Span | None, table: str, min_rows: int | None
+) -> list[date | None]:
+    """Those of the span, or None for a table that is scored whole. Under `min_rows`, each day needs that many."""
     log.info("Looking for the rows")
-    found = night.rows.count() if (min_rows or 1) > 1 else int(not night.rows.isEmpty())
-    if found >= (min_rows or 1):
-        return
-    if day is None and min_rows is None:
-        raise RarecutError(f"{table} has no rows to score, so nothing was changed. Check --input and --where.")
+    days: list[date | None] = [*span.days] if span else [None]
+    if len(days) == 1 and (min_rows or 1) == 1:
+        counts = {days[0]: int(not rows.isEmpty())}
+    else:
+        counts = dict(rows.groupBy(day_in_span(rows, model.roles.time, model.timezone, span)).count().collect())
+    for day in days:
+        if counts.get(day, 0) < (min_rows or 0):
+            raise too_few_rows(table, day, counts.get(day, 0), min_rows)
+    return [day for day in days if counts.get(day)]
+
+
+def too_few_rows(table: str, days: date | Span | None, found: int = 0, min_rows: int | None = None) -> RarecutError:
+    """A job that names a day, or a least size, is waiting for data. For any other, an empty table is a mistake."""
+    if days is None and min_rows is None:
+        return RarecutError(f"{table} has no rows to score, so nothing was changed. Check --input and --where.")
     count = f"{found:,} rows" if found else "no rows"
     shortfall = f", fewer than --min-rows {min_rows:,}" if found else ""
-    raise DataNotReadyError(
-        f"{table} has {count}{f' for {day}' if day else ''}{shortfall}, so nothing was changed. "
+    return DataNotReadyError(
+        f"{table} has {count}{f' for {days}' if days else ''}{shortfall}, so nothing was changed. "
         "Run again when the data has arrived."
     )

@@ -15,12 +15,14 @@ from rarecut.lake.days import Days, rows_of_days
 from rarecut.lake.reading import rows_where
 from rarecut.model import promotion
 from rarecut.model.faults import Fault, report_faults
+from rarecut.model.origin import Origin
 from rarecut.model.version import Model
 from rarecut.runtime.columns import ADDED, named_in
-from rarecut.spark.inputs.columns import column, require_columns, require_dataframe
+from rarecut.spark.inputs.columns import column, require_columns
 from rarecut.spark.inputs.days import day_of, parse_day, today, within_days
 from rarecut.spark.inputs.label_rules import MAX_DELAY, label_settings
 from rarecut.spark.inputs.labels import Labelled, with_labels
+from rarecut.spark.inputs.opened import Opened
 from rarecut.spark.inputs.policy_columns import check_policy_columns
 from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.jobs.tune import Tuned, label_counts
@@ -32,7 +34,7 @@ from rarecut.thresholds.policies.tuning import count_scores
 
 
 def retune(
-    scored: DataFrame,
+    scored: DataFrame | Location,
     model: str | os.PathLike[str],
     *,
     label: str | None = None,
@@ -67,7 +69,7 @@ def retune(
 
     Parameters
     ----------
-    scored : pyspark.sql.DataFrame
+    scored : pyspark.sql.DataFrame, str or path
         A scored table. Rows that another scorer scored, or that this one trained on, are left out.
     model : str or path
         The model store.
@@ -138,7 +140,8 @@ def retune(
     >>> rs.retune(night, "retune_example", constraints="alert_rate <= 0.05").summary["reason"]
     'constraint_restored'
     """
-    require_dataframe(scored, "retune", "rarecut.tune_threshold(scores, labels)")
+    scored, table = Opened.of(scored, "retune", "rarecut.tune_threshold(scores, labels)")
+    origin = Origin.of(retune, locals(), table)
     if not isinstance(model, str | os.PathLike):
         raise RarecutError(f"retune takes a model store's path, not a {type(model).__name__}. Save the model first.")
     if window is not None and not (isinstance(window, Integral) and 1 <= window <= MAX_DELAY):
@@ -151,7 +154,10 @@ def retune(
     roles = current.roles.model_copy(update=_given(label=label, weight=weight, amount=amount))
     asked = _given(positive=positive, label_table=label_table, positives_only=positives_only, label_delay=label_delay)
     rules, listed = label_settings(**current.labels.model_dump() | asked | _given(csv_options=csv_options))
-    revised = current.model_copy(update={"goal": goal, "roles": roles, "labels": rules, "where": where})
+    origins = (*(earlier for earlier in current.origins if earlier.job != origin.job), origin)
+    revised = current.model_copy(
+        update={"goal": goal, "roles": roles, "labels": rules, "where": where, "origins": origins}
+    )
 
     scored, faults = rows_where(scored, where), _segment_faults(scored, where, current, prefix)
     require_columns(scored, [prefix + "score", prefix + "scorer_version", roles.time], "The scored table")

@@ -1,10 +1,8 @@
 """Scoring: one row out for each row in, with its score and its decision. `score_to_table` is the nightly job."""
 
-import logging
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
-from datetime import date as Date
+from functools import partial
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -17,22 +15,19 @@ from rarecut.model.faults import report_faults
 from rarecut.model.version import Model
 from rarecut.runtime.columns import as_names
 from rarecut.runtime.plans import INDEX_MEMORY, check_plan, choose_plan
-from rarecut.runtime.trained import TrainedModel, as_trained, load
+from rarecut.runtime.trained import TrainedModel, as_trained
 from rarecut.spark.alerts import AlertLimits
-from rarecut.spark.history.night import with_night_history
+from rarecut.spark.history.night import check_night_past, with_night_history
 from rarecut.spark.inputs.columns import require_dataframe
-from rarecut.spark.inputs.days import parse_day
-from rarecut.spark.inputs.night import Source, require_rows
-from rarecut.spark.inputs.repeatable import repeatable
+from rarecut.spark.inputs.days import GivenDays, Span, is_range
+from rarecut.spark.inputs.night import Source, too_few_rows
 from rarecut.spark.inputs.trained_days import refuse_trained_days
-from rarecut.spark.metrics.night_checks import Limits, check_limits, final_alerts, measure_night, require_within
-from rarecut.spark.metrics.rerun import replaced_day, rerun_faults
+from rarecut.spark.metrics.night_checks import Limits, check_limits, require_within
+from rarecut.spark.nights import NightlyRun, run_summary
+from rarecut.spark.scored_columns import Extras
 from rarecut.spark.search.scored_table import scored_table
 from rarecut.spark.session_settings import quick_arrow
-from rarecut.spark.workspace import staged, staging_beside, until_exit
-from rarecut.store.nights import record_night
-
-log = logging.getLogger(__name__)
+from rarecut.spark.workspace import staged, until_exit
 
 WITHOUT_SPARK = "rarecut.Predictor.load(store).predict(rows)"
 
@@ -43,9 +38,10 @@ def score(
     *,
     version: int | None = None,
     keep: str | Iterable[str] = (),
-    date: str | Date | None = None,
+    date: GivenDays | None = None,
     past: DataFrame | Location | None = None,
     explain: int = 0,
+    reasons: int = 0,
     probability: bool = False,
     max_alerts: int | None = None,
     exact_alerts: int | None = None,
@@ -68,12 +64,14 @@ def score(
         Which of a store's versions; by default, the current one.
     keep : str or list of str
         Input columns to copy, beside the id and the model's time, group, weight and amount.
-    date : str or date, optional
-        Score this day's rows alone, by the model's time column and zone.
+    date : str, date or pair of them, optional
+        Score this day's rows alone, by the model's time column and zone; or a range, as "2026-03-01..2026-03-31".
     past : DataFrame, str or path, optional
         For a model with history: take it from this table and the rows, in place of the rest of the input.
     explain : int, default 0
         Give each flagged row this many of its nearest known positives.
+    reasons : int, default 0
+        Give each flagged row up to this many `reasons`: the features that most make it look like a positive.
     probability : bool
         Add each row's calibrated `probability` of being rare.
     max_alerts : int, optional
@@ -108,22 +106,22 @@ def score(
     40
     """
     require_dataframe(frame, "score", WITHOUT_SPARK)
-    trained, day = as_trained(model, version), None if date is None else parse_day(date)
-    chosen_plan = choose_plan(trained.model.scorer, plan, index_memory)
+    trained, span = as_trained(model, version), None if date is None else Span.of(date)
+    chosen, extras = trained.model, Extras(explain, reasons, probability)
+    chosen_plan, one_day = choose_plan(chosen.scorer, plan, index_memory), bool(span and span.first == span.last)
     counts = {"quiet_days": quiet_days, "max_alerts": max_alerts, "exact_alerts": exact_alerts}
-    alerts = AlertLimits.of(
-        trained.model, prefix=prefix, probability=probability, explain=explain, one_day=bool(day), **counts
-    )
+    alerts = AlertLimits.of(chosen, prefix=prefix, extras=extras, day_by_day=one_day, **counts)
+    if span and not one_day and max_alerts is not None:
+        raise RarecutError("Here --max-alerts would cap the whole range at once. `rs.score_to_table` caps each day.")
     source = Source(frame, past=past)
-    if trained.model.history:  # the rows and their past are two readings of one frame
+    if chosen.history:  # the rows and their past are two readings of one frame
         source = until_exit(source.once(staging))
-    night = source.read(trained.model, day)
+    night = source.read(chosen, span)
     if not allow_in_sample:
-        refuse_trained_days(night.rows, trained, day)
-    night = with_night_history(night, source, trained.model, day, as_names(keep))
-    report_faults(night.faults)
-    scored = scored_table(night.rows, trained.model, chosen_plan, as_names(keep), explain, prefix, day, probability)
-    scored = alerts.settled(scored)
+        refuse_trained_days(night.rows, trained, span.first if span and one_day else None)
+    night = with_night_history(night, source, chosen, span, as_names(keep))
+    report_faults(check_night_past(night, chosen)[1])
+    scored = alerts.settled(scored_table(night.rows, chosen, chosen_plan, as_names(keep), extras, prefix, span))
     return alerts.limited(scored if max_alerts is None else until_exit(staged(scored, staging)))
 
 
@@ -135,11 +133,12 @@ def score_to_table(
     where: str | None = None,
     csv_options: Mapping[str, str] | None = None,
     version: int | None = None,
-    date: str | Date | None = None,
+    date: GivenDays | None = None,
     date_partition: str | None = None,
     keep: str | Iterable[str] = (),
     past: DataFrame | Location | None = None,
     explain: int = 0,
+    reasons: int = 0,
     probability: bool = False,
     max_alerts: int | None = None,
     exact_alerts: int | None = None,
@@ -159,6 +158,8 @@ def score_to_table(
 ) -> dict[str, Any]:
     """Read, score, decide, check and publish, as `rarecut score` does. A failure leaves the output as it was.
 
+    A range of days is scored in one pass and checked whole. Each day is then published as a single night would be.
+
     Parameters
     ----------
     input : pyspark.sql.DataFrame, str or path
@@ -177,16 +178,18 @@ def score_to_table(
         By default the one that first scored this day, or else the current one.
     keep : str or list of str
         Input columns to copy, beside the id and the model's time, group, weight and amount.
-    date : str or date, optional
-        Score this day's rows alone, by the model's time column and zone.
+    date : str, date or pair of them, optional
+        Score this day's rows alone, by the model's time column and zone; or a range, as "2026-03-01..2026-03-31".
     past : DataFrame, str or path, optional
         For a model with history: take it from this table and the rows, in place of the rest of the input.
     explain : int, default 0
         Give each flagged row this many of its nearest known positives.
+    reasons : int, default 0
+        Give each flagged row up to this many `reasons`: the features that most make it look like a positive.
     probability : bool
         Add each row's calibrated `probability` of being rare.
     max_alerts : int, optional
-        A hard cap: only this many of the highest scores stay flagged.
+        A hard cap: only this many of the highest scores stay flagged. In a range, it holds for each day.
     exact_alerts : int, optional
         Flag exactly this many of each day's highest scores, wherever the cut is.
     quiet_days : int, optional
@@ -221,8 +224,8 @@ def score_to_table(
     Returns
     -------
     dict
-        The summary: "rows", "flagged", "capped", "unscored", "undated", "version", "drift", "faults" and more. A
-        DriftError carries it as `summary`.
+        The summary: "rows", "flagged", "capped", "unscored", "undated", "version", "drift", "faults" and more. For a
+        range, the totals, and each night's own under "days". A DriftError carries it as `summary`.
 
     Examples
     --------
@@ -238,69 +241,34 @@ def score_to_table(
         require_dataframe(input, "score_to_table", WITHOUT_SPARK)
     check_plan(plan, index_memory)
     check_limits(min_rows, limits := Limits(max_drift, max_alert_ratio, max_column_drift))
-    source, day = Source(input, where, csv_options, date_partition, past), None if date is None else parse_day(date)
-    store, version = _stored(model, version)
-    target = Output(
-        source.spark,
-        output,
-        format=output_format,
-        date=day,
-        overwrite=overwrite,
-        inputs=(*source.places(), store),
+    source, span = Source(input, where, csv_options, date_partition, past), None if date is None else Span.of(date)
+    (store, version), backfill = _stored(model, version), span if is_range(date) else None
+    guards: dict[str, Any] = {"format": output_format, "overwrite": overwrite, "inputs": (*source.places(), store)}
+    run = NightlyRun(
+        source,
+        store,
+        output=partial(Output, source.spark, output, prefix=prefix, **guards),
+        keep=as_names(keep),
+        extras=Extras(explain, reasons, probability),
         prefix=prefix,
+        alert_counts={"quiet_days": quiet_days, "max_alerts": max_alerts, "exact_alerts": exact_alerts},
+        plan=partial(choose_plan, plan=plan, index_memory=index_memory),
+        min_rows=min_rows,
+        allow_in_sample=allow_in_sample,
+        may_withhold=strict or bool(backfill) or any(limit is not None for limit in limits),
     )
-    trained = load(store, version or target.version_of_day())
-    chosen, chosen_plan = trained.model, choose_plan(trained.model.scorer, plan, index_memory)
-    counts = {"quiet_days": quiet_days, "max_alerts": max_alerts, "exact_alerts": exact_alerts}
-    alerts = AlertLimits.of(
-        chosen, prefix=prefix, probability=probability, explain=explain, one_day=bool(day), **counts
-    )
-    summary: dict[str, Any] = {"version": chosen.version, "date": day, "output": os.fspath(output)}
 
-    with ExitStack() as cleanup:
-        cleanup.enter_context(quick_arrow(source.spark))
-        staging = staging or cleanup.enter_context(staging_beside(target))
-
-        # Read.
-        source = cleanup.enter_context(source.once(staging))
-        night = source.read(chosen, day, as_names(keep))
-        require_rows(night, source.name, day, min_rows)
-        if not allow_in_sample:
-            refuse_trained_days(night.rows, trained, day)
-        night = with_night_history(night, source, chosen, day, as_names(keep))
-        if chosen.history:  # scoring and the drift check both read the features
-            log.info("Making history features")
-            night = night._replace(rows=cleanup.enter_context(repeatable(night.rows, None, staging)))
-        summary |= chosen_plan.summary() | night.summary
-        summary["replaced"] = replaced_day(target.earlier_day(), night.rows, chosen.roles.id, prefix)
-        faults = [*night.faults, *rerun_faults(summary["replaced"], chosen, store, alerts.count)]
-
-        # Score and decide. Rows that nothing can hold back go straight to the output, and are checked there.
-        scored = scored_table(night.rows, chosen, chosen_plan, as_names(keep), explain, prefix, day, probability)
-        scored = alerts.settled(scored, target.days_before(alerts.quiet_days))
-        log.info("Scoring")
-        if may_wait := strict or any(limit is not None for limit in (alerts.count, *limits)):
-            scored = cleanup.enter_context(staged(scored, staging))
-        else:
-            target.publish(scored, chosen.timezone)
-            scored = target.published()
-
-        # Check.
-        measured, found = measure_night(scored, night.rows, chosen, where, prefix)
-        summary |= measured | {"published": False}
-        faults = [*found, *faults]
+    with quick_arrow(source.spark), run.scored(span, version, staging) as nights:
+        if not nights:
+            raise too_few_rows(source.name, span)
+        summary, faults = run_summary(nights, backfill)
+        summary |= {"output": os.fspath(output), "published": False}
         summary |= report_faults(faults, strict, summary)
-        require_within(limits, summary, chosen)
-
-        # Publish.
-        if may_wait:
-            log.info("Publishing")
-            target.publish(alerts.limited(scored), chosen.timezone)
-        if alerts.count is not None:
-            summary |= final_alerts(target.published(), chosen, prefix)
-    if day:
-        record_night(store, day, target.place, [fault for fault in faults if fault.kind != "rerun"])
-    return summary | {"published": True}
+        for night in nights:
+            require_within(limits, night.summary, night.model, summary)
+        for night in nights:
+            run.publish(night)
+    return summary | run_summary(nights, backfill)[0] | {"published": True}
 
 
 def _stored(model: TrainedModel | Location, version: int | None) -> tuple[str, int | None]:

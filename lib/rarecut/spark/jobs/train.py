@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 from rarecut.filesystem import files
 from rarecut.lake.reading import rows_where
 from rarecut.model.faults import report_faults
+from rarecut.model.origin import Origin
 from rarecut.model.roles import Roles
 from rarecut.model.sampling import fits_in_memory
 from rarecut.model.time_hint import likely_time
@@ -21,11 +22,12 @@ from rarecut.runtime.trained import TrainedModel
 from rarecut.runtime.training import TrainingSettings, fit_model
 from rarecut.spark.history.past import as_frame
 from rarecut.spark.history.training import asked_history, with_training_history
-from rarecut.spark.inputs.columns import column, require_columns, require_dataframe
+from rarecut.spark.inputs.columns import column, require_columns
 from rarecut.spark.inputs.days import day_of
 from rarecut.spark.inputs.features import TIMES, training_inputs
 from rarecut.spark.inputs.label_rules import label_name, label_settings
 from rarecut.spark.inputs.labels import with_labels
+from rarecut.spark.inputs.opened import Opened, column_types
 from rarecut.spark.inputs.policy_columns import check_policy_columns
 from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.inputs.sample import collect_rows
@@ -38,7 +40,7 @@ from rarecut.thresholds.policies import PolicyRules
 
 
 def train(
-    frame: DataFrame,
+    frame: DataFrame | files.Location,
     *,
     label: str | None = None,
     id: str | None = None,
@@ -92,8 +94,8 @@ def train(
 
     Parameters
     ----------
-    frame : pyspark.sql.DataFrame
-        The rows to learn from.
+    frame : pyspark.sql.DataFrame, str or path
+        The rows to learn from. Given a table's path or name, the version records it and its Delta or Iceberg snapshot.
     id : str, optional
         The column that identifies a row. Without one, a row's values stand for it.
     label : str, optional
@@ -204,7 +206,8 @@ def train(
     >>> model.threshold.recall
     1.0
     """
-    require_dataframe(frame, "train", "rarecut.sklearn.AutoClassifier")
+    frame, table = Opened.of(frame, "train", "rarecut.sklearn.AutoClassifier", timezone)
+    origin = Origin.of(train, locals(), table)
     label = label_name(label, label_table, positives_only)
     roles = Roles(id=id, label=label, time=time, group=group, weight=weight, amount=amount)
     rules, listed = label_settings(positive, label_table, positives_only, label_delay, csv_options)
@@ -246,6 +249,7 @@ def train(
 
     needed = as_names([*names, *roles.among(frame.columns), *policy.columns, *(asked.columns if asked else ())])
     needed = [name for name in needed if name in frame.columns or not asked]
+    settings = replace(settings, origin=origin.model_copy(update={"columns": column_types(frame, needed)}))
 
     with ExitStack() as cleanup:
         cleanup.enter_context(quick_arrow(frame.sparkSession))

@@ -13,14 +13,16 @@ from rarecut.lake.reading import rows_where
 from rarecut.model.chance import chance_evidence
 from rarecut.model.drift import training_profile
 from rarecut.model.faults import report_faults
+from rarecut.model.origin import Origin
 from rarecut.model.roles import LabelRules, Roles
 from rarecut.model.version import Model
 from rarecut.runtime.times import time_zone
-from rarecut.spark.inputs.columns import require_columns, require_dataframe
+from rarecut.spark.inputs.columns import require_columns
 from rarecut.spark.inputs.days import day_of
 from rarecut.spark.inputs.kinds import label_kind
 from rarecut.spark.inputs.label_rules import label_name, label_settings
 from rarecut.spark.inputs.labels import Labelled, with_labels
+from rarecut.spark.inputs.opened import Opened, column_types
 from rarecut.spark.inputs.policy_columns import check_policy_columns
 from rarecut.spark.inputs.repeatable import repeatable
 from rarecut.spark.metrics.histogram import UnreadableLabelError, number_column
@@ -58,7 +60,7 @@ class Tuned:
 
 
 def tune(
-    frame: DataFrame,
+    frame: DataFrame | Location,
     *,
     score: str,
     label: str | None = None,
@@ -94,8 +96,8 @@ def tune(
 
     Parameters
     ----------
-    frame : pyspark.sql.DataFrame
-        Scored rows that the model did not train on.
+    frame : pyspark.sql.DataFrame, str or path
+        Scored rows that the model did not train on. Given a table's path or name, the version records it.
     score : str
         The column of scores, where higher means more likely rare.
     label : str, optional
@@ -169,7 +171,8 @@ def tune(
     >>> rs.tune(scored, score="score", label="fraud").threshold.t
     0.9
     """
-    require_dataframe(frame, "tune", "rarecut.tune_threshold(scores, labels)")
+    frame, table = Opened.of(frame, "tune", "rarecut.tune_threshold(scores, labels)", timezone)
+    origin = Origin.of(tune, locals(), table)
     frame, label = rows_where(frame, where), label_name(label, label_table, positives_only)
     policy = PolicyRules().revised(bands, segment, segment_constraints, case, quiet_days, rank_by)
     goal = policy.goal(measure, constraints, confidence, coin)
@@ -209,6 +212,7 @@ def tune(
         profile=training_profile(tuned.scores, tuned.threshold),
         where=where,
         evidence=evidence,
+        origins=(origin.model_copy(update={"columns": column_types(frame, [*roles.among(()), *policy.columns])}),),
     )
     if model is not None:
         summary |= store.publish(version, promote)[1]

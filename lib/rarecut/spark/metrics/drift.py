@@ -1,19 +1,20 @@
 """Profiles of training and of a night, from scores that are already there. Nothing here searches."""
 
 import pickle
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from operator import add
+from datetime import date
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
+import pyarrow.compute as pc
+from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 from pyspark.sql.types import NumericType
 
+from rarecut.batching import bundles
 from rarecut.features import FeatureSpace
 from rarecut.model.column_drift import FeatureCounts
 from rarecut.model.drift import Profile, compare, compare_parts
@@ -23,7 +24,7 @@ from rarecut.model.version import Model
 from rarecut.runtime.columns import named_in
 from rarecut.runtime.inputs import space_inputs
 from rarecut.spark.inputs.columns import column, numbered
-from rarecut.spark.inputs.days import day_of
+from rarecut.spark.inputs.days import day_of, for_each_day
 from rarecut.spark.inputs.policy_columns import case_text
 
 HEALTH_SAMPLE = 50_000
@@ -64,9 +65,14 @@ def score_drift(scored: DataFrame, model: Model, prefix: str = "") -> dict[str, 
 
 
 def count_night(scored: DataFrame, model: Model, prefix: str = "") -> NightCounts:
+    return count_nights(scored, model, prefix, F.lit(None).cast("date"))[None]
+
+
+def count_nights(scored: DataFrame, model: Model, prefix: str, day: Column) -> dict[date | None, NightCounts]:
     """One aggregate. An Observation on the write would save it, but is empty or never returns for some formats."""
     score, edges, rules = column(prefix + "score"), model.profile.edges if model.profile else (), model.decisions.rules
     keys = {
+        "day": day,
         "band": sum(((score > edge).cast("int") for edge in edges), F.when(score.isNotNull(), 0)),
         "flagged": column(prefix + "flagged"),
         "status": column(prefix + "score_status"),
@@ -77,10 +83,16 @@ def count_night(scored: DataFrame, model: Model, prefix: str = "") -> NightCount
         keys["segment"] = F.when(keys["flagged"], case_text(scored, str(rules.segment)))
     grouped = scored.groupBy(*(key.alias(name) for name, key in keys.items()))
     groups = grouped.agg(F.count("*").alias("rows"), F.sum(row_weight(scored, model.roles.weight)).alias("weight"))
+    by_day: dict[date | None, list[Row]] = defaultdict(list)
+    for group in sorted(groups.collect(), key=str):
+        by_day[group.day].append(group)
+    return {own: _night_counts(found, edges) for own, found in (by_day or {None: []}).items()}
 
+
+def _night_counts(groups: list[Row], edges: tuple[float, ...]) -> NightCounts:
     statuses, actions, segments, weights = (Counter[Any]() for _ in range(4))
     bands, alerts, rows, flagged = np.zeros(len(edges) + 1), 0.0, 0, 0
-    for group in sorted(groups.collect(), key=str):
+    for group in groups:
         statuses[group.status] += group.rows
         if group.band is not None:
             rows += group.rows
@@ -88,7 +100,7 @@ def count_night(scored: DataFrame, model: Model, prefix: str = "") -> NightCount
             alerts += group.weight * (group.status in HELD_BACK or (bool(group.flagged) and group.status != "filled"))
         flagged += group.rows * bool(group.flagged)
         for key, part, counts in (("action", "band", actions), ("segment", "segment", segments)):
-            if group.flagged and key in keys:
+            if group.flagged and key in group:
                 counts[group[key]] += group.rows
                 weights[part, group[key]] += group.weight
     total, unscored = bands.sum() or 1.0, statuses.total() - rows
@@ -112,38 +124,69 @@ def count_features(
     frame: DataFrame, rows: int, space: FeatureSpace, profiles: dict[str, ValueProfile], roles: Roles, timezone: str
 ) -> FeatureCounts | None:
     """The features' health and values, in a sample of about HEALTH_SAMPLE of the frame's `rows`."""
+    no_day = F.lit(None).cast("date")
+    return count_features_by_day(frame, no_day, {None: rows}, space, profiles, roles, timezone).get(None)
+
+
+def count_features_by_day(
+    frame: DataFrame,
+    day: Column,
+    rows: Mapping[date | None, int],
+    space: FeatureSpace,
+    profiles: dict[str, ValueProfile],
+    roles: Roles,
+    timezone: str,
+) -> dict[date | None, FeatureCounts]:
     names, time = space.columns, roles.time if profiles and roles.time in frame.columns else None
     # Without an id, repeated rows would be drawn all together or not at all, so every row is read.
-    if roles.id is not None and rows > HEALTH_SAMPLE:
-        frame = frame.where(F.pmod(F.xxhash64(*map(column, (roles.id, *names))), F.lit(rows)) < HEALTH_SAMPLE)
-    day = day_of(frame, time, timezone) if time else None
-    weekday = F.lit(-1) if day is None else F.coalesce(F.weekday(day), F.lit(-1))
+    if roles.id is not None and max(rows.values()) > HEALTH_SAMPLE:
+        draw = F.xxhash64(*map(column, (roles.id, *names[:2])))  # two features are enough to part equal ids
+        frame = frame.where(F.pmod(draw, for_each_day(rows, day)) < HEALTH_SAMPLE)
+    own_day = day_of(frame, time, timezone) if time else None
+    weekday = F.lit(-1) if own_day is None else F.coalesce(F.weekday(own_day), F.lit(-1))
+
+    def counts_of(part: pa.Table) -> FeatureCounts:
+        *columns, weights, weekdays, _ = (own.combine_chunks() for own in part.columns)
+        inputs = space_inputs(pa.table(columns, names), space, timezone)
+        return FeatureCounts.of(space, profiles, inputs, weights.to_numpy(), weekdays.to_numpy())
 
     def count(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        total = None
-        for *columns, weights, weekdays in (batch.columns for batch in batches):
-            inputs = space_inputs(pa.table(columns, names), space, timezone)
-            counts = FeatureCounts.of(space, profiles, inputs, weights.to_numpy(), weekdays.to_numpy())
-            total = counts if total is None else total + counts
-        if total is not None:
-            yield pa.RecordBatch.from_pydict({"counts": [pickle.dumps(total)]})
+        tables = map(pa.Table.from_batches, bundles(batches))
+        totals = _added_up((own, counts_of(part)) for table in tables for own, part in _each_day(table))
+        yield pa.RecordBatch.from_pydict({"counts": [pickle.dumps(totals)]})
 
-    weight = row_weight(frame, roles.weight).alias("weight")
-    parts = frame.select(*numbered(frame, names)[1], weight, weekday.alias("weekday")).mapInArrow(
-        count, "counts binary"
-    )
-    found = [pickle.loads(counts) for (counts,) in parts.collect()]
-    return reduce(add, found) if found else None
+    more = row_weight(frame, roles.weight).alias("weight"), weekday.alias("weekday"), day.alias("day")
+    parts = frame.select(*numbered(frame, names)[1], *more).mapInArrow(count, "counts binary")
+    return _added_up(entry for (counts,) in parts.collect() for entry in pickle.loads(counts).items())
 
 
-def night_drift(counted: NightCounts, rows: DataFrame, model: Model, where: str | None) -> dict[str, Any] | None:
+def _each_day(rows: pa.Table) -> Iterator[tuple[date | None, pa.Table]]:
+    days = rows["day"].unique()
+    for day in days:
+        yield day.as_py(), rows if len(days) == 1 else rows.filter(pc.equal(rows["day"], day))
+
+
+def _added_up(parts: Iterable[tuple[date | None, FeatureCounts]]) -> dict[date | None, FeatureCounts]:
+    totals: dict[date | None, FeatureCounts] = {}
+    for day, counts in parts:
+        totals[day] = totals[day] + counts if day in totals else counts
+    return totals
+
+
+def night_drifts(
+    counted: Mapping[date | None, NightCounts], rows: DataFrame, day: Column, model: Model, where: str | None
+) -> dict[date | None, dict[str, Any]]:
     """`rows` are the input rows whose scores are `counted`. A column that `where` chose them by differs on purpose."""
     if model.profile is None:
-        return None
-    features, night = None, counted.profile
+        return {}
+    features, drifts = {}, {}
     if model.scorer:
         space, chosen_by = model.scorer.space, named_in(where, model.profile.values)
         watched = {name: own for name, own in model.profile.values.items() if name not in chosen_by}
-        features = count_features(rows, night.total, space, watched, model.roles, model.timezone)
-        night = night.with_health(space.columns, features.rows, features.health) if features else night
-    return compare(model.profile, night, model.alerts_per_row, features) | _parts_drift(counted, model)
+        sizes = {own: counts.profile.total for own, counts in counted.items()}
+        features = count_features_by_day(rows, day, sizes, space, watched, model.roles, model.timezone)
+    for own, counts in counted.items():
+        found = features.get(own)
+        night = counts.profile.with_health(space.columns, found.rows, found.health) if found else counts.profile
+        drifts[own] = compare(model.profile, night, model.alerts_per_row, found) | _parts_drift(counts, model)
+    return drifts

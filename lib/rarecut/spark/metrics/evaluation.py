@@ -38,7 +38,8 @@ def measure(
     days = count_by_day(rows)
     whole: dict[str, Any] = days.pop(WHOLE, Counter())
     _require_both_classes(whole, labelled)
-    budget = _budget(used, whole, len(days)) if used else None
+    weight = sum(whole.get(cell, 0) for cell in ("tn", "fp", "fn", "tp")) or whole["positives"] + whole["negatives"]
+    budget = alert_budget(used, weight + whole["unlabelled"], len(days)) if used else None
     rankings = _rankings(rows.where(F.col("score").isNotNull()), whole["rows"], list(days), top, budget, roles.group)
 
     def figures(name: str, counts: Mapping[str, Any]) -> dict[str, Any]:
@@ -70,10 +71,9 @@ def _policy_columns(frame: DataFrame, roles: Roles, rules: PolicyRules, prefix: 
     return columns | ({"amount": number_column(frame, roles.amount)} if roles.amount else {})
 
 
-def _budget(model: Model, whole: Mapping[str, Any], days: int) -> float:
+def alert_budget(model: Model, rows: float, days: int) -> float:
     """The alerts that the model may raise in a day, or in all if there are no days: its cap, or else what it tuned."""
-    weight = sum(whole.get(cell, 0) for cell in ("tn", "fp", "fn", "tp")) or whole["positives"] + whole["negatives"]
-    per_unit = {"alert_rate": (weight + whole["unlabelled"]) / max(days, 1)} | ({"alerts_per_day": 1} if days else {})
+    per_unit = {"alert_rate": rows / max(days, 1)} | ({"alerts_per_day": 1} if days else {})
 
     def cap(limits: Iterable[Constraint]) -> float:
         return min((own.bound * per_unit[own.quantity] for own in limits if own.quantity in per_unit), default=inf)

@@ -2,6 +2,8 @@
 
 import logging
 import warnings
+from collections import Counter
+from datetime import date
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -11,7 +13,8 @@ from rarecut.errors import RarecutError, RarecutWarning
 from rarecut.model.drift import breaches, column_faults
 from rarecut.model.faults import Fault, WithheldError
 from rarecut.model.version import Model
-from rarecut.spark.metrics.drift import NightCounts, count_night, night_drift
+from rarecut.spark.inputs.days import Span, day_in_span
+from rarecut.spark.metrics.drift import NightCounts, count_night, count_nights, night_drifts
 from rarecut.spark.metrics.repeats import repeated_ids
 
 SCORED = ("ok", "same_case", "quiet")
@@ -31,8 +34,9 @@ def check_limits(min_rows: int | None, limits: Limits) -> None:
             raise RarecutError(f"--{name.replace('_', '-')} is {value!r}. Give a number of {least} or more.")
 
 
-def require_within(limits: Limits, summary: dict[str, Any], model: Model) -> None:
-    drift = summary["drift"]
+def require_within(limits: Limits, night: dict[str, Any], model: Model, summary: dict[str, Any]) -> None:
+    """`summary` is the run's, which a backfill's `night` is one day of."""
+    drift, which = night["drift"], f" of {night['date']}" * ("days" in summary)
     if limits.max_column_drift is not None and not (drift and drift["values_checked"]):
         cause = "It holds no profile of them: train it again" if model.scorer else "It only cuts an outside score"
         message = f"--max-column-drift cannot check the features' values for version {model.version}. {cause}."
@@ -42,28 +46,32 @@ def require_within(limits: Limits, summary: dict[str, Any], model: Model) -> Non
             f"--{name.replace('_', '-')}" for name, limit in limits._asdict().items() if limit is not None
         )
         raise WithheldError(
-            f"Nothing was published, as the rows have drifted past the limit: {'; '.join(reasons[:4])}. "
+            f"Nothing was published, as the rows{which} have drifted past the limit: {'; '.join(reasons[:4])}. "
             f"Mend the input or train again; if the change is real, raise {flags}.",
             summary,
         )
 
 
-def measure_night(
-    scored: DataFrame, rows: DataFrame, model: Model, where: str | None, prefix: str
-) -> tuple[dict[str, Any], list[Fault]]:
-    """The night's counts before any cap, its drift and its faults. `rows` are the input that `scored` came from."""
+def measure_nights(
+    scored: DataFrame, rows: DataFrame, model: Model, span: Span | None, where: str | None, prefix: str
+) -> dict[date | None, tuple[dict[str, Any], list[Fault]]]:
+    """Each day's counts before any cap, its drift and its faults. `rows` are the input that `scored` came from."""
     log.info("Measuring drift")
-    counted = count_night(scored, model, prefix)
-    night = counted.profile
-    if reasons := {status: count for status, count in counted.statuses.items() if status not in SCORED}:
-        listed = ", ".join(f"{count:,} {status}" for status, count in reasons.items())
-        warnings.warn(f"Some rows have no score: {listed}. See {prefix}score_status.", RarecutWarning, stacklevel=3)
-    drift, (repeats, faults) = (
-        night_drift(counted, rows, model, where),
-        repeated_ids(scored, model.roles.id, night.total),
-    )
-    counts = {"rows": night.total, "unscored": night.unscored} | _alert_counts(counted, model)
-    return counts | {"repeated_ids": repeats, "drift": drift}, [*column_faults(drift), *faults]
+    scored_day, input_day = (day_in_span(own, model.roles.time, model.timezone, span) for own in (scored, rows))
+    counted = count_nights(scored, model, prefix, scored_day)
+    statuses = sum((counts.statuses for counts in counted.values()), Counter[str]())
+    if unscored := ", ".join(f"{count:,} {status}" for status, count in statuses.items() if status not in SCORED):
+        warnings.warn(f"Some rows have no score: {unscored}. See {prefix}score_status.", RarecutWarning, stacklevel=3)
+    sizes = {day: counts.profile.total for day, counts in counted.items()}
+    drifts = night_drifts(counted, rows, input_day, model, where)
+    repeats = repeated_ids(scored, model.roles.id, scored_day, sizes)
+    nights = {}
+    for day, counts in counted.items():
+        repeated, faults = repeats.get(day, (0, []))
+        summary = {"rows": sizes[day], "unscored": counts.profile.unscored} | _alert_counts(counts, model)
+        summary |= {"repeated_ids": repeated, "drift": drifts.get(day)}
+        nights[day] = summary, [*column_faults(drifts.get(day)), *faults]
+    return nights
 
 
 def final_alerts(published: DataFrame, model: Model, prefix: str) -> dict[str, Any]:

@@ -78,7 +78,7 @@ def card_precision(rows: DataFrame, top: int) -> dict[str, float | None]:
     # Which cards are dropped is only known day by day, so read deeper until every day has enough left.
     depth = 4 * top
     while True:
-        leaders = _leaders(cards, depth).limit(MAX_COLLECTED_CARDS + 1).collect()
+        leaders = daily_leaders(cards, depth).limit(MAX_COLLECTED_CARDS + 1).collect()
         if len(leaders) > MAX_COLLECTED_CARDS:
             raise RarecutError(
                 f"The top {top:,} cards of each day take more than the limit of {MAX_COLLECTED_CARDS:,} records. "
@@ -101,7 +101,7 @@ def card_precision(rows: DataFrame, top: int) -> dict[str, float | None]:
         depth *= 4
 
 
-def _leaders(cards: DataFrame, depth: int) -> DataFrame:
+def daily_leaders(cards: DataFrame, depth: int) -> DataFrame:
     """Each day's first cards, with their place: first within slices of the day, so that no task sorts all of it."""
     for partition in ([F.col("day"), F.col("card") % 64], [F.col("day")]):
         place = F.row_number().over(Window.partitionBy(*partition).orderBy(F.desc("score"), "card"))

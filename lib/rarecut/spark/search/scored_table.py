@@ -1,7 +1,6 @@
 """A frame's scored table, lazily: the workers call runtime/scoring.py, under either plan."""
 
 from collections.abc import Sequence
-from datetime import date
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
@@ -9,7 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rarecut.model.version import Model
-from rarecut.runtime.columns import added_names, identity_columns, kept_names
+from rarecut.runtime.columns import identity_columns, kept_names
 from rarecut.runtime.decisions import no_amounts
 from rarecut.runtime.neighbor_search import IndexSearch, SpaceSearch
 from rarecut.runtime.plans import Plan
@@ -19,10 +18,11 @@ from rarecut.runtime.scoring import Scoring
 from rarecut.runtime.times import no_time_column
 from rarecut.spark.decisions import decision
 from rarecut.spark.inputs.columns import ID, column, numbered, require_columns
-from rarecut.spark.inputs.days import day_of
+from rarecut.spark.inputs.days import Span, day_in_span, day_of
 from rarecut.spark.inputs.features import NUMBERS, require_features
 from rarecut.spark.inputs.identity import identity_text
 from rarecut.spark.inputs.policy_columns import require_categories
+from rarecut.spark.scored_columns import Extras
 from rarecut.spark.search.plans import map_bundles, search_frame
 
 
@@ -31,14 +31,13 @@ def scored_table(
     model: Model,
     plan: Plan,
     keep: Sequence[str],
-    explain: int,
+    extras: Extras,
     prefix: str,
-    day: date | None,
-    probability: bool = False,
+    span: Span | None,
 ) -> DataFrame:
-    reserved = added_names(model, probability)
+    reserved, (explain, reasons, probability) = extras.reserved(model), extras
     names = kept_names(rows.columns, model, keep, prefix, reserved)
-    scoring = Scoring(model, names, explain, plan.packed, probability=probability)
+    scoring = Scoring(model, names, explain, plan.packed, probability=probability, reasons=reasons)
     identity, scorer = identity_text(rows, model.roles.id, identity_columns(names, model)), scoring.scorer
     if isinstance(scorer, NeighborScorer):
         require_features(rows, scorer.space)
@@ -60,8 +59,10 @@ def scored_table(
     added["model_version"], added["scorer_version"] = (
         F.lit(n).cast("int") for n in (model.version, model.scorer_version)
     )
-    added |= {"score_date": F.lit(day)} if day else {}
-    return scores.select(*kept, *(added[name].alias(prefix + name) for name in reserved if name in added))
+    scored = scores.select(*kept, *(added[name].alias(prefix + name) for name in reserved if name in added))
+    if span is None:
+        return scored
+    return scored.withColumn(prefix + "score_date", day_in_span(scored, model.roles.time, model.timezone, span))
 
 
 def _on_workers(frame: DataFrame, working: dict[str, str], names: list[str], scoring: Scoring, plan: Plan) -> DataFrame:
@@ -86,7 +87,7 @@ def _on_workers(frame: DataFrame, working: dict[str, str], names: list[str], sco
         kept + [ID] * (ID in frame.columns),
         lambda rows, found: scoring.finish(renamed(rows), found),
         scoring.schema,
-        reads_rows=scorer.reads_rows,
+        reads_rows=scorer.reads_rows or bool(scoring.reasons),
         with_vectors=bool(scoring.explain),
     )
 

@@ -1,0 +1,63 @@
+"""What made a version: the job, its settings, its input and the release."""
+
+import os
+from collections.abc import Callable, Collection, Mapping
+from datetime import date
+from inspect import signature
+from typing import Any, Self
+
+import numpy as np
+
+from rarecut import __version__
+from rarecut.record import Record
+
+A_DATAFRAME = "a DataFrame"
+
+
+class InputTable(Record):
+    """`snapshot` is the version of a Delta table that was read, or the id of an Iceberg table's snapshot."""
+
+    name: str
+    format: str | None = None
+    snapshot: int | None = None
+
+    def __str__(self) -> str:
+        kind = "Delta version" if self.format == "delta" else "Iceberg snapshot"
+        return self.name if self.snapshot is None else f"{self.name} ({kind} {self.snapshot})"
+
+
+class Origin(Record):
+    """`settings` are the keywords that were not left at their defaults. `input` is None for rows that had no name.
+
+    `columns` gives the type of each input column that the job used, as Spark spells it.
+    """
+
+    job: str
+    release: str
+    input: InputTable | None = None
+    settings: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+    columns: dict[str, str] = {}  # noqa: RUF012
+
+    @classmethod
+    def of(cls, job: Callable[..., Any], arguments: Mapping[str, Any], input: InputTable | None = None) -> Self:
+        """From a call of `job`. Where its files go is no setting of the model."""
+        defaults = {name: own.default for name, own in signature(job).parameters.items() if name in arguments}
+        given = {
+            name: _as_json(arguments[name]) for name in defaults.keys() - {"frame", "scored", "model", "workspace"}
+        }
+        settings = {name: given[name] for name in defaults if name in given and given[name] != _as_json(defaults[name])}
+        return cls(job=job.__name__, release=__version__, input=input, settings=settings)
+
+
+def _as_json(value: Any) -> Any:
+    value = value.tolist() if isinstance(value, np.generic) else value
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, date | os.PathLike):
+        return str(value)
+    if hasattr(value, "sparkSession"):
+        return A_DATAFRAME
+    if isinstance(value, Mapping):
+        return {str(key): _as_json(item) for key, item in value.items()}
+    # An iterator can be read only once, and that is the job's to do.
+    return list(map(_as_json, value)) if isinstance(value, Collection) else getattr(value, "__name__", "an iterator")

@@ -1,0 +1,237 @@
+"""One decision, flagged or not, with all that led to it."""
+
+import logging
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from rarecut.errors import RarecutError, RarecutWarning
+from rarecut.filesystem import files
+from rarecut.filesystem.files import Location
+from rarecut.model.faults import report_faults
+from rarecut.model.version import Model
+from rarecut.runtime.columns import as_names
+from rarecut.runtime.decision_record import cuts_applied, described_rows, indexed_positives
+from rarecut.runtime.examples import Examples
+from rarecut.runtime.inputs import space_inputs
+from rarecut.runtime.plans import choose_plan
+from rarecut.runtime.reasons import check_reasons, reasons_of
+from rarecut.runtime.trained import TrainedModel, as_trained
+from rarecut.spark.alerts import AlertLimits
+from rarecut.spark.batches import collect_table
+from rarecut.spark.history.night import check_night_past, with_night_history
+from rarecut.spark.inputs.columns import column, require_columns, require_dataframe
+from rarecut.spark.inputs.days import Span, day_of, within_days
+from rarecut.spark.inputs.night import Night, Source
+from rarecut.spark.scored_columns import Extras
+from rarecut.spark.search.scored_table import scored_table
+from rarecut.spark.search.similar_rows import DISTANCE, IS_RARE, similar_rows
+from rarecut.store import Store
+from rarecut.store.records import version_record
+
+SIMILAR_ROWS = 5
+DECISION = ("score", "probability", "expected_loss", "flagged", "action", "score_status")
+_OWN = "_rarecut_explained_"
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """`summary` holds all that the page shows, as JSON values."""
+
+    summary: dict[str, Any]
+
+    def write_report(self, path: Location) -> None:
+        """Write the self-contained HTML page."""
+        from rarecut.report.page import decision_page
+
+        files.write_bytes(path, decision_page(self.summary).encode())
+
+    def __repr__(self) -> str:
+        return "Explanation(row={row!r}, flagged={flagged}, score={score})".format(**self.summary)
+
+    def _repr_html_(self) -> str:
+        from rarecut.report.page import decision_page, framed
+
+        return framed(decision_page(self.summary))
+
+
+def explain(
+    input: DataFrame | Location,
+    model: TrainedModel | Location,
+    *,
+    row: object,
+    scored: DataFrame | Location | None = None,
+    version: int | None = None,
+    reasons: int = 5,
+    where: str | None = None,
+    csv_options: Mapping[str, str] | None = None,
+    past: DataFrame | Location | None = None,
+    prefix: str = "",
+    report: Location | None = None,
+    strict: bool = False,
+) -> Explanation:
+    """Explain one row's decision: its score and cut, the reasons, the most similar known rows, and the version.
+
+    Parameters
+    ----------
+    input : pyspark.sql.DataFrame, str or path
+        The table that holds the row, as it was given for scoring.
+    model : TrainedModel, str or path
+        A model, or its store.
+    row : str or int
+        The row's id.
+    scored : pyspark.sql.DataFrame, str or path, optional
+        The scored table. The decision and the version are then those that were published, after caps and quiet days.
+    version : int, optional
+        By default the one in `scored`, or else the current one.
+    reasons : int, default 5
+        How many to give at most.
+    where : str, optional
+        A SQL condition on the rows.
+    csv_options : dict, optional
+        How to read an input that is a CSV file, such as ``{"sep": ";"}``.
+    past : DataFrame, str or path, optional
+        For a model with history: take it from this table, in place of the rest of the input.
+    prefix : str
+        The prefix that `scored` was written with.
+    report : str or path, optional
+        Write the page here.
+    strict : bool
+        Raise DriftError if the row's past has gaps.
+
+    Returns
+    -------
+    Explanation
+        With its `summary` and `write_report(path)`. A notebook shows it as the page.
+
+    Examples
+    --------
+    >>> import rarecut.spark as rs
+    >>> rows = spark.range(400).selectExpr("id", "id % 100 AS x", "id % 100 >= 90 AS fraud")
+    >>> model = rs.train(rows, id="id", label="fraud", scorer="knn", k=3, scaling="none")
+    >>> rs.explain(rows, model, row=95).summary["reasons"][0]["text"]
+    'x 95, usually 9 to 80'
+    """
+    check_reasons(reasons)
+    source, trained = Source(input, where, csv_options, past=past), as_trained(model, version)
+    if not source.is_named:
+        require_dataframe(input, "explain", "rarecut.Predictor.load(store).predict(rows, reasons=3)")
+    if (id := trained.model.roles.id) is None:
+        raise RarecutError("This model has no id column, so --row can name no row. Train it with --id.")
+    published = None if scored is None else _published(Source(scored), id, row, prefix)
+    if published and version is None and published["model_version"] != trained.version:
+        trained = as_trained(model, published["model_version"])
+    chosen = trained.model
+
+    log.info("Scoring the row")
+    own, day, faults = _decided(source, chosen, row, strict)
+    decision = {name: own[_OWN + name][0].as_py() for name in DECISION if _OWN + name in own.column_names}
+    if published and published["model_version"] == chosen.version:
+        decision = _as_published(decision, published)
+    examples, days = Examples.read(chosen), chosen.trained_days
+    can_reason = examples and decision["score"] is not None
+    summary = {"row": str(own[id][0]), "id": id, "day": day and str(day), "label": chosen.roles.label, **decision}
+    summary |= {
+        "is_published": bool(published) and published["model_version"] == chosen.version,  # type: ignore[index]
+        "is_trained_on": bool(chosen.scorer and day and days and days[0] <= day <= days[1]),
+        **cuts_applied(chosen, own, decision[chosen.decisions.rules.rank_by]),
+        "reasons": reasons_of(examples, own, np.array([True]), reasons)[0].as_py() if examples and can_reason else None,
+        "features": described_rows(chosen, examples, own)[0],
+        "nearest": _nearest(source, chosen, examples, own) if decision["score"] is not None else None,
+        **version_record(chosen, Store(trained.store) if trained.store else None),
+        **faults,
+    }
+    result = Explanation(summary)
+    if report is not None:
+        result.write_report(report)
+    return result
+
+
+def _is_row(frame: DataFrame, id: str, row: object) -> Column:
+    """A whole number is compared as one, so that the scan can skip files and "007" finds 7."""
+    require_columns(frame, [id])
+    text = str(row)
+    if isinstance(frame.schema[id].dataType, T.IntegralType) and text.removeprefix("-").isdecimal() and len(text) < 19:
+        return column(id) == int(text)
+    return column(id).cast("string") == F.lit(text)
+
+
+def _only(found: list[Any], id: str, row: object, table: str) -> Any:
+    if not found:
+        raise RarecutError(f"{table} has no row whose {id!r} is {str(row)!r}. Check --row.")
+    if found[1:]:
+        raise RarecutError(f"{table} has several rows whose {id!r} is {str(row)!r}. Choose one with --where.")
+    return found[0]
+
+
+def _published(scored: Source, id: str, row: object, prefix: str) -> dict[str, Any]:
+    frame = scored.whole()
+    require_columns(frame, [prefix + "flagged", prefix + "model_version"], "The scored table (see --prefix)")
+    names = [name for name in (*DECISION, "model_version") if prefix + name in frame.columns]
+    own = frame.where(_is_row(frame, id, row)).select(*(column(prefix + name).alias(name) for name in names))
+    return _only(own.take(2), id, row, "The scored table").asDict()
+
+
+def _as_published(decision: dict[str, Any], published: dict[str, Any]) -> dict[str, Any]:
+    now, then = decision["score"], published["score"]
+    changed = (now is None) != (then is None) or (now is not None and not np.isclose(now, then, rtol=1e-5))
+    if changed:
+        message = (
+            f"The row was published with a score of {then}, and now scores {now}, so it or its past has changed since. "
+            "The reasons and the similar rows are those of the row as it is now."
+        )
+        warnings.warn(message, RarecutWarning, stacklevel=3)
+    stale = dict.fromkeys(decision) if changed else decision
+    return {name: published.get(name, stale[name]) for name in decision} | ({"score_now": now} if changed else {})
+
+
+def _decided(source: Source, model: Model, row: object, strict: bool) -> tuple[pa.Table, Any, dict[str, Any]]:
+    """The row with its features and its decision, its day, and the faults of its past."""
+    id, time, case = str(model.roles.id), model.roles.time, model.decisions.rules.case
+    frame = source.read(model, None).rows
+    rows = frame.where(_is_row(frame, id, row))
+    days = day_of(frame, time, model.timezone) if time and time in frame.columns else None
+    require_columns(frame, [case])
+    found = rows.select(F.lit(None) if days is None else days, column(case or id)).take(2)
+    day, own_case = _only(found, id, row, source.name)
+    if case and day and own_case is not None:  # whose highest row alone raises the alert
+        rows = frame.where((column(case) == F.lit(own_case)) & within_days(frame, str(time), model.timezone, day, day))
+
+    columns = as_names(model.scorer.space.columns if model.scorer else [])
+    night = with_night_history(Night(rows), source, model, day and Span(day, day), columns)
+    faults = report_faults(check_night_past(night, model)[1], strict)
+    extras = Extras(probability=model.probability is not None)
+    counts: dict[str, Any] = {"quiet_days": 0, "max_alerts": None, "exact_alerts": None}
+    alerts = AlertLimits.of(model, prefix=_OWN, extras=extras, day_by_day=True, **counts)
+    decided = alerts.settled(scored_table(night.rows, model, choose_plan(model.scorer), columns, extras, _OWN, None))
+    return collect_table(decided.where(_is_row(decided, id, row))), day, faults
+
+
+def _nearest(source: Source, model: Model, examples: Examples | None, own: pa.Table) -> dict[str, Any] | None:
+    if model.scorer is None:
+        return None
+    log.info("Looking for similar rows")
+    space, id, time = model.scorer.space, str(model.roles.id), model.roles.time
+    vector = space.encode(space_inputs(own, space, model.timezone)).vectors[0]
+    frame = replace(source, where=None).read(model, None).rows
+    past = None if source.past is None else Source(source.past, csv_options=source.csv_options).whole()
+    found = similar_rows(frame, past, model, vector, own[id][0].as_py(), SIMILAR_ROWS)
+    if found is None:
+        return {"positive": indexed_positives(model, vector, SIMILAR_ROWS), "normal": []}
+    nearest: dict[str, Any] = {"positive": [], "normal": []}
+    for place, values in enumerate(described_rows(model, examples, found)):
+        entry = {"id": str(found[id][place]), "distance": found[DISTANCE][place].as_py()}
+        entry |= {
+            "time": time and str(found[time][place]),
+            "values": {name: own["value"] for name, own in values.items()},
+        }
+        nearest["positive" if found[IS_RARE][place].as_py() else "normal"].append(entry)
+    return nearest

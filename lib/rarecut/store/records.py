@@ -1,0 +1,28 @@
+"""What a store knows of one version, for an auditor."""
+
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from rarecut.model.version import Model
+from rarecut.store.versions import Store
+
+
+def version_record(model: Model, store: Store | None) -> dict[str, Any]:
+    """What made a version and, where it is in a store, when it was stored and each time that it became current."""
+    record = {
+        "version": model.version,
+        "scorer_version": model.scorer_version,
+        "scorer": "outside" if model.scorer is None else model.scorer.name,
+        "trained_days": model.trained_days and list(map(str, model.trained_days)),
+        "tuned_through": model.tuned_through and str(model.tuned_through),
+        "origins": [origin.model_dump(mode="json") for origin in model.origins],
+    }
+    if store is None or model.version is None:
+        return record
+    events = (own for own in store.history() if own.action in ("promote", "roll_back") and own.version == model.version)
+    return record | {
+        "created": to_jsonable_python(store.created(model.version)),
+        "promoted": [own.model_dump(mode="json", include={"time", "action", "reason"}) for own in events],
+        "is_current": store.current() == model.version,
+    }

@@ -1,0 +1,60 @@
+"""The parts of a backtest that need no JVM."""
+
+from datetime import date, timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from rarecut import RarecutError
+from rarecut.model.replay_settings import Cadence
+from rarecut.spark.inputs.days import Span
+from rarecut.spark.metrics.catches import rival_alerts
+from rarecut.spark.metrics.head_to_head import total_interval
+
+FIRST = date(2026, 1, 1)
+
+
+@pytest.mark.parametrize("shared_by", ["nothing", "card", "period"])
+def test_the_interval_holds_a_true_difference_of_nothing_19_times_in_20(shared_by):
+    random, held = np.random.default_rng(0), 0
+    for _ in range(300):
+        cards, periods = random.integers(60, size=300), random.integers(12, size=300)
+        leaning = {"nothing": 0, "card": random.normal(size=60)[cards], "period": random.normal(size=12)[periods]}
+        low, high = total_interval(np.sign(leaning[shared_by] + random.normal(size=300)), cards, periods, 12)
+        held += low <= 0 <= high
+    assert 0.92 * 300 <= held < 300
+
+
+def test_independent_cards_give_mcnemars_interval():
+    low, high = total_interval(np.repeat([1.0, -1.0], [70, 30]), np.arange(100))
+    assert (low, high) == pytest.approx((40 - 19.6, 40 + 19.6))
+
+
+def test_a_rival_takes_the_next_unit_while_a_case_is_quiet():
+    days = [FIRST + timedelta(later) for later in (0, 1, 2, 5)]
+    leaders = pd.DataFrame([{"day": day, "unit": unit, "place": unit} for day in days for unit in (1, 2, 3)])
+    allowed = pd.Series([1, 1, 2, 1], days)
+    assert rival_alerts(leaders, allowed, 0).unit.tolist() == [1, 1, 1, 2, 1]
+    assert rival_alerts(leaders, allowed, 1).unit.tolist() == [1, 2, 1, 3, 1]
+
+
+def test_training_takes_the_place_of_a_retune_and_every_day_is_in_one_stretch():
+    stretches = list(Cadence(10, 5, None, None).stretches(FIRST, date(2026, 1, 17)))
+    expected = [("train", 1, 5), ("retune", 6, 10), ("train", 11, 15), ("retune", 16, 17)]
+    assert [(job, first.day, last.day) for job, first, last in stretches] == expected
+    assert list(Cadence(0, 0, None, None).stretches(FIRST, FIRST)) == [("train", FIRST, FIRST)]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("2026-03-02..2026-03-01", "ends before it begins"),
+        ("2026-03-01..", "'' is not a day"),
+        ("2026-03-01..2026-03-02..2026-03-03", "Give a day, or a range"),
+        ("0001-01-01..9999-01-01", "limit of 3,660 days"),
+    ],
+)
+def test_a_bad_range_is_refused(given, message):
+    with pytest.raises(RarecutError, match=message):
+        Span.of(given)
