@@ -6,6 +6,8 @@ LAKES := .venv-spark41
 
 # Spark 3.5, with the lowest version declared of every other dependency, runs the main job, and Delta, Iceberg and S3.
 ON_OLDEST := tests/neighbors tests/spark/test_train_and_score.py tests/spark/test_history.py \
+	tests/runtime/test_reasons.py tests/commands/test_explain.py tests/commands/test_backfill.py \
+	tests/commands/test_backtest.py::test_a_store_gives_its_settings_and_serves_as_a_rival_and_is_not_changed \
 	tests/platforms/test_spark_submit.py tests/platforms/test_lake_formats.py tests/platforms/test_killed_writers.py
 # Spark 4.1 runs Delta and Iceberg, whose jars lag behind the newest Spark. Azure needs no Spark.
 ON_LAKES := tests/platforms/test_lake_formats.py tests/platforms/test_azure.py

@@ -8,9 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pyspark.sql import SparkSession
 
+import rarecut.spark as rs
 from command_line import succeeds
 from rarecut import RarecutError
 from rarecut.lake import Output, read_table
+from rarecut.lake.names import is_path
+from rarecut.lake.tables import table_at, table_named
+from rarecut.model.origin import InputTable
+from rarecut.spark.inputs.opened import Opened
 from scored_days import DAY_1, DAY_2, DAY_3, contents, scored
 
 
@@ -103,3 +108,30 @@ def publish_days(spark, tables, version):
 def versions_after_recovery(spark, name):
     """The day's rows as the next run finds them."""
     return [row.model_version for row in Output(spark, name, date=DAY_3).published().collect()]
+
+
+def check_snapshots(spark, name, format):
+    """A job keeps to the snapshot that it opened, and its version names that one."""
+    scores = spark.range(100).selectExpr("id", "id / 100 AS score", "id >= 60 AS fraud")
+    table = table_at(spark, name, format) if is_path(name) else table_named(spark, name, format)
+
+    def append():
+        if format == "delta" and is_path(name):
+            scores.write.save(name, format, "append")
+        else:
+            scores.writeTo(table.name).append()
+
+    table.ensure_exists(scores, None)
+    append()
+    opened = Opened.of(name, "tune", "")
+    append()
+    if format == "delta":
+        commits = [1, 2]
+    else:
+        commits = [
+            row.snapshot_id for row in spark.table(f"{table.name}.history").orderBy("made_current_at").collect()
+        ][-2:]
+    for given, snapshot, rows in zip((opened, name), commits, (100, 200), strict=True):
+        tuned = rs.tune(given, score="score", label="fraud")
+        assert tuned.model.origins[0].input == InputTable(name=name, format=format, snapshot=snapshot)
+        assert tuned.histogram.rows.sum() == rows

@@ -51,6 +51,14 @@ def test_the_quick_start_reads_its_widgets_and_shows_its_results(run, spark, tmp
     assert (tmp_path / "volume" / "report.html").read_text(encoding="utf-8").count("<svg") == 7
 
 
+@pytest.mark.slow
+def test_the_tutorial_backtests_scores_a_night_and_explains_its_highest_row(run, spark):
+    done = run("tutorial.py", "--per_day=200", "--budget=3", "--replayed=2025-01-24..2025-02-06", spark=spark)
+    assert done.result.summary["rarecut"]["frauds"] > done.result.summary["against"]["frauds"]
+    assert (done.night["published"], done.explanation.summary["score"]) == (True, done.scored.first().score)
+    assert done.explanation._repr_html_().startswith("<iframe sandbox srcdoc=")
+
+
 def test_on_databricks_the_folder_must_be_given():
     with pytest.raises(RarecutError, match="folder widget is empty"):
         _ = Notebook({"dbutils": dbutils()}).folder

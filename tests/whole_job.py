@@ -38,7 +38,9 @@ def run(spark, folder, disturb=lambda frame, name: frame):
         snn = rs.train(history, label="kind", positive=["probe", "flood"], scorer="snn", k=3, **common | by_host)
     results = {"knn": knn.summary["threshold"], "snn": snn.summary["threshold"]}
     for name, rows in (("replicated", disturb(today, "before")), ("sharded", today)):
-        scored = rs.score(rows, knn, keep="label", explain=2, plan=name, index_memory="1KB", allow_in_sample=True)
+        scored = rs.score(
+            rows, knn, keep="label", explain=2, reasons=2, plan=name, index_memory="1KB", allow_in_sample=True
+        )
         (disturb(scored, "after") if name == "sharded" else scored).write.parquet(str(folder / name))
         results[name] = pd.read_parquet(folder / name).sort_values("id").to_json(orient="values", double_precision=15)
     results["shards"] = choose_plan(knn.model.scorer, "sharded", "1KB").shards
@@ -57,6 +59,10 @@ def run(spark, folder, disturb=lambda frame, name: frame):
     results["tune"] = rs.tune(scored, score="score", label="label", measure="gmean").summary["threshold"]
     results["retune"] = rs.retune(scored, store).summary["threshold"]
     results["average precision"] = round(rs.evaluate(scored, label="label").summary["average_precision"], 12)
+    told = rs.explain(table, store, row=20_000).summary
+    results["explain"] = [told[key] for key in ("score", "reasons", "nearest")]
+    replay = {"date": "2025-01-18..2025-01-19", "model": store, "label_delay": 1, "against": FEATURES[0]}
+    results["backtest"] = rs.backtest(history, workspace=folder, **replay).summary
     return json.loads(json.dumps(results, default=str))
 
 

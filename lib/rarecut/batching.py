@@ -83,3 +83,11 @@ def to_lists(matrix: np.ndarray) -> pa.Array:
 
 def numbers(batch: pa.RecordBatch | pa.Table, name: str, dtype: type, null: float = 0) -> np.ndarray:
     return np.asarray(batch[name].fill_null(null)).astype(dtype, copy=False)
+
+
+def to_ipc(batch: pa.RecordBatch) -> pa.Buffer:
+    """With its schema, for `pyarrow.ipc.open_stream`."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return sink.getvalue()

@@ -99,6 +99,14 @@ def test_a_date_partition_prunes_a_table(run, name, format):
     run(check_date_partition, name, format)
 
 
+@pytest.mark.parametrize(
+    ("name", "format"),
+    [("default.moving", "delta"), ("ice.risk.moving", "iceberg"), ("{}/moving/d", "delta"), ("{}/moving/i", "iceberg")],
+)
+def test_a_version_names_the_snapshot_that_it_read(run, folder, name, format):
+    run(lake_jobs.check_snapshots, name.format(folder), format)
+
+
 def test_a_day_is_whole_after_spark_is_killed_while_writing_it(run, s3, folder):
     bucket = s3.new_bucket()
     tables = {format: f"{bucket}/{format}" for format in FORMATS}

@@ -1,4 +1,4 @@
-"""The report in headless Firefox, on a desk and on a phone. `make test` installs the browser."""
+"""The pages in headless Firefox, on a desk and on a phone. `make test` installs the browser."""
 
 import os
 import re
@@ -7,10 +7,13 @@ from datetime import date
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
+import rarecut.spark as rs
 from rarecut.report import write_report
 from rarecut.thresholds import Goal
 from reports import MARKUP, evaluated, scored_rows, tuned
@@ -52,6 +55,33 @@ def report(tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="module")
+def pages(spark, report):
+    """With MARKUP in the label, a feature, a category, the ids, the case and the rival."""
+    random, (label, feature, case, rival) = np.random.default_rng(0), (MARKUP + name for name in "abcd")
+    rows = pd.DataFrame({"id": [f"{MARKUP}{number}" for number in range(1200)], rival: random.random(1200)})
+    rows["day"] = np.repeat(pd.date_range("2025-01-01", periods=6).date, 200)
+    rows[label], rows[case] = rows.index % 10 == 9, rows.index % 70
+    rows[feature], rows["size"] = np.where(rows[label], MARKUP, "plain"), random.random(1200)
+    rows.to_parquet(table := report.with_name("rows.parquet"))
+    settings = {"id": "id", "time": "day", "label": label, "label_delay": 0, "case": case, "scorer": "knn", "k": 5}
+    model = rs.train(table, where="day < '2025-01-05'", scaling="standard", exclude=rival, **settings)
+    backtest, decision = report.with_name("backtest.html"), report.with_name("decision.html")
+    rs.backtest(table, date="2025-01-05..2025-01-06", model=model, against=rival, report=backtest)
+    rs.explain(table, model, row=f"{MARKUP}1199", report=decision)
+    return {"report": report, "backtest": backtest, "decision": decision}
+
+
+@pytest.mark.parametrize(
+    ("name", "section", "times"), [("backtest", "rival", 1), ("decision", "reasons", 2), ("decision", "similar", 12)]
+)
+def test_a_backtest_and_a_decision_fit_a_phone_and_show_users_text(browser, pages, name, section, times):
+    browser.get(pages[name].as_uri())
+    browser.browsing_context.set_viewport(browser.current_window_handle, viewport={"width": 360, "height": 800})
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
+    assert browser.find_element(By.ID, section).get_property("innerText").count(MARKUP) >= times
+
+
 @pytest.mark.parametrize(("width", "columns"), [(1280, 2), (360, 1)])
 def test_the_page_fits_the_screen_and_every_chart_can_be_read(browser, report, width, columns):
     browser.get(report.as_uri())
@@ -72,9 +102,10 @@ def test_the_page_fits_the_screen_and_every_chart_can_be_read(browser, report, w
             assert all(label["box"][side] <= chart["box"][side] + 1 for side in ("right", "bottom")), label
 
 
-def test_the_page_needs_no_other_file_and_shows_users_text_as_text(browser, report):
+@pytest.mark.parametrize("name", ["report", "backtest", "decision"])
+def test_the_page_needs_no_other_file_and_shows_users_text_as_text(browser, pages, name):
     # Without the page's own policy, which would hide a failure to escape.
-    page, policies = re.subn(rb'<meta http-equiv="Content-Security-Policy".*?>', b"", report.read_bytes())
+    page, policies = re.subn(rb'<meta http-equiv="Content-Security-Policy".*?>', b"", pages[name].read_bytes())
     requests, messages = set(), []
 
     class Page(BaseHTTPRequestHandler):

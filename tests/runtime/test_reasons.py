@@ -87,6 +87,17 @@ def test_only_flagged_rows_have_reasons_and_no_batch_changes_them(by_amount):
         assert 0 < sum(shares) <= 1.002
 
 
+def test_what_most_normal_rows_have_is_no_reason():
+    def flagged(rows):
+        return rows.assign(is_known=rows.band < 1)
+
+    rows = flagged(table(0))
+    model = AutoClassifier(scorer="knn", k=10, scaling="learned").fit(rows, rows.is_known & (rows.amount > 150))
+    reasons = model.predictor_.predict(flagged(table(1)), reasons=20).reasons.dropna()
+    assert {own[0]["feature"] for own in reasons} == {"amount"}
+    assert not any(reason["text"].startswith("is_known true") for own in reasons for reason in own)
+
+
 def test_the_name_is_taken_only_on_request(by_amount):
     rows = table(2, 5).assign(reasons="mine")
     assert by_amount.predict(rows).reasons.tolist() == ["mine"] * 5
@@ -106,8 +117,9 @@ def test_an_arrays_elements_are_named_one_by_one():
     ("type", "normal", "value", "cell", "text"),
     [
         ("number", [0, 0, 1, 2, 2], 7.0, 7.0, "7, usually 0 to 2"),
+        ("number", [0, 0, 0, 1], 1.0, 1.0, "1, usually in 25% of rows"),
         ("number", [0, 0, 0], 1250.0, 1250, "1,250, usually 0"),
-        ("number", [51.4812, 51.5, 51.5231], 48.85661, 48.85661, "48.8566, usually 51.481 to 51.523"),
+        ("number", [51.4812, 51.5, 51.5231], 48.85661, 48.85661, "48.857, usually 51.481 to 51.523"),
         ("number", [0.5, 20.5], 0.00042, 0.00042, "0.00042, usually 0 to 20"),
         ("number", [1.5, 2.5], 3e200, 3e200, "3e+200, usually 1.5 to 2.5"),
         ("number", [1.5, 2.5], np.nan, None, "missing, usually 1.5 to 2.5"),

@@ -69,8 +69,8 @@ def drift_lines(drift: Summary) -> Lines:
     elif verdict == "steady" and drift["scores"]["chance"] > 1:
         yield entry("drift", "too few rows to tell")
     else:
-        found = ", ".join(f"{shift:.2f} in {what}" for what, shift in shifts.items())
-        yield entry("drift", f"{verdict} since training (a change of {found}; over 0.25 is large)")
+        found = ", ".join(f"{what} {shift:.2f}" for what, shift in shifts.items())
+        yield entry("drift", f"{verdict} (change since training: {found}; 0.25 is large)")
     if columns and not drift["values_checked"]:
         yield entry("", "the features' values cannot be checked, as this version has no profile of them; train again")
 

@@ -3,6 +3,7 @@
 The commands print these, and the pages list them.
 """
 
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -126,7 +127,10 @@ def as_flags(settings: Summary) -> str:
             else [str(values)]
         )
         words += [word for own in (values if name in flags else [",".join(values)]) for word in (flag, own)]
-    return shlex.join(words)
+    # In double quotes a SQL condition's own stay as they are, unless the shell would expand something there.
+    return " ".join(
+        f'"{word}"' if re.fullmatch(r"[^$`!\"\\]*'[^$`!\"\\]*", word) else shlex.quote(word) for word in words
+    )
 
 
 def step_outcome(step: Summary) -> str:

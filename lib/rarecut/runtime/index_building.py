@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
@@ -16,6 +17,7 @@ from rarecut.batching import numbers, runs, to_binary
 from rarecut.errors import RarecutError
 from rarecut.features import FeatureSpace
 from rarecut.model.choice import Sample
+from rarecut.model.comparison import THREADS
 from rarecut.model.reference import ReferenceRule
 from rarecut.model.working_columns import GROUP, ID, KEY, KIND, TIME, WEIGHT
 from rarecut.neighbors import Block, Calibration, LeaveOut, calibrate, calibration_rows
@@ -146,7 +148,13 @@ def build_index_in_memory(
     """Write the files that Spark would, from a table of the inputs and ID, KEY, KIND, WEIGHT, GROUP and TIME."""
     builder = IndexBuilder.of(reference, sample, counts, folder, family=family, seed=seed, members=members)
     placed = pa.Table.from_batches(builder.place(rows.to_batches(BATCH_ROWS))).sort_by("block")
-    return builder.finish(batch["written"][0].as_py() for batch in builder.write(placed.to_batches()))
+    edges = [*np.flatnonzero(np.diff(placed["block"].to_numpy(), prepend=-1)), len(placed)]
+
+    def write(start: int, end: int) -> str:
+        return next(builder.write(placed[start:end].to_batches()))["written"][0].as_py()
+
+    with ThreadPoolExecutor(THREADS) as threads:
+        return builder.finish(threads.map(write, edges[:-1], edges[1:]))
 
 
 def calibrate_index(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rarecut.batching import from_binary, runs, to_binary
+from rarecut.batching import from_binary, runs, to_binary, to_ipc
 
 # Spark puts 10,000 rows in a batch whatever their size, so a letter travels in small fragments.
 FRAGMENT_BYTES = 1024
@@ -37,10 +37,7 @@ class Letter(NamedTuple):
 def packed(letters: Iterable[Letter], step: int, task: int) -> Iterator[pa.RecordBatch]:
     """All the letters that one task sends, as FRAGMENTS."""
     for number, letter in zip(count(step << 60 | task << 32), letters):
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, letter.rows.schema) as writer:
-            writer.write_batch(letter.rows)
-        data = np.frombuffer(sink.getvalue(), np.uint8)
+        data = np.frombuffer(to_ipc(letter.rows), np.uint8)
         fragments = to_binary(data, np.append(np.arange(0, len(data), FRAGMENT_BYTES), len(data)))
         label = letter.shard, letter.lane, letter.ticket, number
         columns = [*(np.full(len(fragments), value) for value in label), np.arange(len(fragments)), fragments]

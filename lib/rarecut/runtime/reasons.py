@@ -40,6 +40,8 @@ def _reasons(examples: Examples, rows: pa.Table, count: int) -> Iterator[list[di
     inputs = space_inputs(rows, examples.space, examples.timezone)
     values = feature_values(examples.space, examples.features, inputs)
     gains = feature_gains(examples, examples.space.encode(inputs).vectors).clip(0)
+    for place, feature in enumerate(examples.features):
+        gains[np.isin(values[:, place], feature.ordinary), place] = 0
     shares = (gains / np.maximum(gains.sum(axis=1, keepdims=True), np.finfo(float).tiny)).round(3)
     for row, strongest in enumerate(np.argsort(-shares, axis=1, kind="stable")[:, :count]):
         reasons = []

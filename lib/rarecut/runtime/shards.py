@@ -19,6 +19,7 @@ from rarecut.batching import bundles, from_binary, numbers, to_binary
 from rarecut.neighbors import sharding
 from rarecut.neighbors.hits import Hits
 from rarecut.neighbors.index import Queries
+from rarecut.neighbors.layout import starts
 from rarecut.runtime.letters import Letter, opened, packed
 from rarecut.runtime.neighbor_search import Found, SpaceSearch, encode_rows
 from rarecut.runtime.shard_search import ShardSearch
@@ -150,9 +151,7 @@ class ShardSteps:
         parts = np.flatnonzero(awaited != 1)
         parts, unsettled = parts[np.argsort(rows[parts], kind="stable")], np.flatnonzero(arrived > 1)
         hits = _unpacked(replies["hits"].take(parts))
-        answers[unsettled] = neighbors.merge(
-            hits._replace(offsets=hits.offsets[np.append(0, arrived[unsettled].cumsum())])
-        )
+        answers[unsettled] = neighbors.merge(hits._replace(offsets=hits.offsets[starts(arrived[unsettled])]))
         return answers
 
     def _queries(self, space: int, visitors: pa.Table) -> Queries:

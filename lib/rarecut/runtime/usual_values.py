@@ -12,6 +12,7 @@ from rarecut.features import FeatureSpace, input_name
 from rarecut.features.inputs import DAY, InputType, category_codes
 
 USUAL_QUANTILES = (0.1, 0.9)
+FREQUENT = 0.05
 MISSING = "missing"
 
 
@@ -19,7 +20,8 @@ MISSING = "missing"
 class Feature:
     """A column, or one `element` of an array, with the `axes` of the space that come from it.
 
-    `ends` hold the middle 80% of normal rows' values, and `shares` give each category's part of those `rows`.
+    `ends` hold the middle 80% of normal rows' values, and `shares` the part of those `rows` that has each category, or
+    each frequent number.
     """
 
     column: str
@@ -38,17 +40,18 @@ class Feature:
 
     def knowing(self, normal: Floats) -> Self:
         """With what is usual, from normal rows' `feature_values`."""
-        if self.type == "text":
-            codes, counts = np.unique(normal, return_counts=True)
-            return replace(self, rows=len(normal), shares=dict(zip(codes, counts / len(normal), strict=True)))
-        known = normal[~np.isnan(normal)]
-        if self.type == "time" and (known % DAY).any():
-            known = known % DAY
-        elif self.type == "time":
-            return replace(self, rows=len(normal), ends=_ends(known), is_whole=True)
-        return replace(
-            self, rows=len(normal), ends=_ends(known), is_whole=self.type != "time" and not (known % 1).any()
-        )
+        values, counts = np.unique(known := normal[~np.isnan(normal)], return_counts=True)
+        frequent = counts >= len(normal) * (0 if self.type == "text" else FREQUENT)
+        shares = dict(zip(values[frequent], counts[frequent] / len(normal), strict=True))
+        if self.type == "time":  # whole days, or else times of day
+            is_whole = not (known % DAY).any()
+            return replace(self, rows=len(normal), ends=_ends(known if is_whole else known % DAY), is_whole=is_whole)
+        return replace(self, rows=len(normal), ends=_ends(known), is_whole=not (known % 1).any(), shares=shares)
+
+    @property
+    def ordinary(self) -> list[float]:
+        """The value that most normal rows have, if there is one. As a reason it would tell a reader nothing."""
+        return [value for value, share in self.shares.items() if share > 0.5]
 
     def value_text(self, value: float, cell: pa.Scalar) -> str:
         """`cell` is the row's own, which alone has a category's text."""
@@ -60,12 +63,12 @@ class Feature:
         if self.type == "time":
             return _moment(value)[: 10 if self.is_whole else 16]
         whole = value % 1 == 0 and (self.is_whole or pa.types.is_integer(cell.type))
-        return _written(value, 0 if whole else max(2, self._decimals + 1, _decimals_for(abs(value))))
+        return _written(value, 0 if whole else max(2, self._decimals, _decimals_for(abs(value))))
 
     def usual_text(self, value: float, cell: pa.Scalar) -> str:
         """What follows the word "usually"."""
-        if self.type == "text":
-            share = self.shares.get(value, 0)
+        share = self.shares.get(value, 0)
+        if self.type == "text" or (0 < share <= 0.5 and self.ends and self.ends[0] <= value <= self.ends[1]):
             return f"in {'under ' * (not share)}{_written(100 * max(share, 1 / self.rows), None)}% of rows"
         if self.ends is None:
             return MISSING
@@ -74,7 +77,7 @@ class Feature:
         if self.type == "time":
             ends = [_moment(end)[slice(10) if self.is_whole else slice(11, 16)] for end in self.ends]
         else:
-            ends = [_written(end, 0 if self.is_whole else self._decimals) for end in self.ends]
+            ends = [_written(end, 0 if self.is_whole or not end else self._decimals) for end in self.ends]
         return " to ".join(dict.fromkeys(ends))
 
     @property

@@ -6,6 +6,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.types import UserDefinedType
 
+from rarecut.batching import to_ipc
 from rarecut.lake.schemas import arrow_schema
 
 
@@ -17,10 +18,7 @@ def collect_table(frame: DataFrame) -> pa.Table:
 
     def serialise(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            sink = pa.BufferOutputStream()
-            with pa.ipc.new_stream(sink, batch.schema) as writer:
-                writer.write_batch(batch)
-            yield pa.RecordBatch.from_pydict({"stream": [sink.getvalue().to_pybytes()]})
+            yield pa.RecordBatch.from_pydict({"stream": [to_ipc(batch).to_pybytes()]})
 
     rows = frame.mapInArrow(serialise, "stream binary").collect()
     tables = [pa.ipc.open_stream(row.stream).read_all() for row in rows]
