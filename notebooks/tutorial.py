@@ -22,9 +22,9 @@ notebook.spark.createDataFrame(made_up.to_pandas()).write.parquet(table, mode="o
 
 # MAGIC %md
 # MAGIC ## 1. Train
-# MAGIC A label is known a week after its payment. `history` compares each payment with its card's and its merchant's last
-# MAGIC hour, day and week, and `case` makes one alert cover a card's whole day. The model gives each payment a score, and
-# MAGIC flags those from the *cut* up: the threshold that catches most within the budget.
+# MAGIC A label is known a week after its payment. `history` compares each payment with its card's and its merchant's
+# MAGIC last hour, day and week, and `case` makes one alert cover a card's whole day. The model gives each payment a
+# MAGIC score, and flags those from the *cut* up: the threshold that catches most within the budget.
 
 # COMMAND ----------
 

@@ -5,6 +5,9 @@ import pytest
 import rarecut.spark as rs
 from command_line import contents, rarecut, succeeds
 from rarecut.datasets import payments as raw_payments
+from rarecut.model.replay_settings import training_keywords
+from rarecut.store import Store
+from rarecut.thresholds import Goal
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarecut.RarecutWarning")
 
@@ -134,6 +137,21 @@ def test_a_store_gives_its_settings_and_serves_as_a_rival_and_is_not_changed(lak
     assert summary["against"] == summary["rarecut"] | {"name": "./model", "version": 1, "unscored": 0}
     assert (summary["rarecut"]["alerts"], summary["budget"], summary["only_rarecut"]) == (10, 5, {"frauds": 0})
     assert summary["rarecut"]["frauds"] > 0
+
+
+def test_another_budget_brings_its_own_default_measure(first_night):
+    model = Store(first_night[0] / "model").load()
+    assert "measure" not in training_keywords(model)
+    assert training_keywords(model.model_copy(update={"goal": Goal("f2")}))["measure"] == "f2"
+
+
+def test_a_csv_with_no_alerts_and_a_rival_with_gaps_still_gives_a_report(lake, payments):
+    payments.assign(old=payments.amount.where(payments.id % 2 == 0)).to_csv("payments.csv", sep=";", index=False)
+    flags = "--config=cards.toml", "--input=payments.csv", "--date=2025-01-10..2025-01-10", "--label-delay=1"
+    ran = succeeds("backtest", *flags, "--against=old", "--max-alerts=0", "--report=none.html")
+    assert ran.summary["difference"] == {"frauds": {"value": 0, "interval": [0, 0]}}
+    assert ran.summary["against"]["unscored"] == (payments.id[payments.time.dt.day == 10] % 2).sum()
+    assert "would have caught 0 of" in (lake / "none.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

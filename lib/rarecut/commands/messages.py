@@ -103,7 +103,7 @@ def score_lines(summary: Summary) -> Lines:
         yield entry("undated", f"{count(summary['undated'], 'row')} with no time")
     if history := summary.get("history"):
         gaps = [f"{count(len(history[key]), 'day')} {fault}" for key, fault in PAST_FAULTS.items() if history[key]]
-        yield entry("past", f"from {history['needed_from']}: {', '.join(gaps) or 'whole'}")
+        yield entry("past", f"read back to {history['needed_from']}: {', '.join(gaps) or 'no gaps'}")
     if summary["plan"] == "sharded":
         yield entry("search", plan(summary))
     if earlier := summary["replaced"]:

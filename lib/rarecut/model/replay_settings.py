@@ -60,6 +60,11 @@ def training_keywords(model: Model) -> dict[str, Any]:
     recorded = {name: value for name, value in model.training.settings.items() if name not in OF_ONE_RUN}
     revised = model.goal.model_dump(exclude={"more_bounds"}) | model.decisions.rules.model_dump()
     revised |= model.labels.model_dump() | model.roles.model_dump(include={"label", "weight", "amount"})
+    if (
+        "measure" not in recorded
+        and model.goal.measure == model.decisions.rules.goal(None, model.goal.constraints, None).measure
+    ):
+        del revised["measure"]  # so that another budget brings its own default
     if model.history and model.history.labels.label_table and model.labels.label_table == recorded.get("label_table"):
         revised["label_table"] = model.history.labels.label_table  # the same, from any working folder
     given = {name: value for name, value in (recorded | revised).items() if value not in (None, (), {}, A_DATAFRAME)}

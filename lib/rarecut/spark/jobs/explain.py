@@ -20,7 +20,7 @@ from rarecut.model.version import Model
 from rarecut.runtime.columns import as_names
 from rarecut.runtime.decision_record import cuts_applied, described_rows, indexed_positives
 from rarecut.runtime.examples import Examples
-from rarecut.runtime.inputs import space_inputs
+from rarecut.runtime.inputs import space_inputs, wall_clock
 from rarecut.runtime.plans import choose_plan
 from rarecut.runtime.reasons import check_reasons, reasons_of
 from rarecut.runtime.trained import TrainedModel, as_trained
@@ -227,11 +227,11 @@ def _nearest(source: Source, model: Model, examples: Examples | None, own: pa.Ta
     if found is None:
         return {"positive": indexed_positives(model, vector, SIMILAR_ROWS), "normal": []}
     nearest: dict[str, Any] = {"positive": [], "normal": []}
+    times = found[time] if time else pa.nulls(len(found))
+    times = wall_clock(times, model.timezone) if pa.types.is_timestamp(times.type) else times
+    times = times.cast(pa.string()).to_pylist()
     for place, values in enumerate(described_rows(model, examples, found)):
         entry = {"id": str(found[id][place]), "distance": found[DISTANCE][place].as_py()}
-        entry |= {
-            "time": time and str(found[time][place]),
-            "values": {name: own["value"] for name, own in values.items()},
-        }
+        entry |= {"time": times[place], "values": {name: own["value"] for name, own in values.items()}}
         nearest["positive" if found[IS_RARE][place].as_py() else "normal"].append(entry)
     return nearest
