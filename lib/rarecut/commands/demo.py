@@ -38,7 +38,7 @@ def run_demo(settings: flags.Demo) -> dict[str, Any]:
             "output": scored,
             "keep": "merchant,fraud",
         }
-        score |= {"reasons": 3, "explain": 3}
+        score |= {"reasons": "3", "explain": "3"}
         evaluate = {"input": scored, "top": ALERTS_PER_DAY, "report": settings.out and report}
         return {
             "out": settings.out,
