@@ -101,6 +101,7 @@ class PolicyArrays:
         columns = {"case": numbers, "score": pa.array(self.scores, from_pandas=True), "segment": self.segments}
         keys = pa.table({name: own for name, own in columns.items() if own is not None})
         order = pc.sort_indices(keys, [(name, "descending") for name in keys.column_names]).to_numpy()
+        order = order.astype(np.int64)  # NumPy 1 takes no unsigned positions
         first = np.flatnonzero(np.diff(numbers[order], prepend=-1))
         rows = self._take(order)
         weights, cases = np.maximum.reduceat(rows.weights, first), rows._take(first)
