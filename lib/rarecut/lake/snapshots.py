@@ -26,7 +26,7 @@ def current_state(spark: SparkSession, name: str) -> InputTable:
             table_format(place) if is_path(name) else describe(spark, catalog_name(name)).get("Provider", "").lower()
         )
         if format == "iceberg":
-            main = spark.table(f"{_iceberg_name(spark, place)}.refs").where("name = 'main'").first()
+            main = spark.table(f"{_catalog_name(spark, place)}.refs").where("name = 'main'").first()
             snapshot = main.snapshot_id if main else None
         elif format == "delta" and is_path(name):
             commits = (re.fullmatch(r"(\d+)\.json", entry) for entry in files.names(files.join(place, "_delta_log")))
@@ -41,17 +41,15 @@ def at_snapshot(latest: DataFrame, table: InputTable) -> DataFrame:
     spark = latest.sparkSession
     if table.snapshot is not None:
         with suppress(*NO_HISTORY):
-            reader = spark.read.option("versionAsOf", table.snapshot)
-            if table.format == "iceberg":
-                pinned = reader.table(_iceberg_name(spark, table.name))
-            elif is_path(table.name):
-                pinned = reader.load(spark_path(table.name), "delta")
-            else:
-                pinned = reader.table(catalog_name(table.name))
+            if table.format == "delta" and is_path(table.name):
+                pinned = spark.read.load(spark_path(table.name), "delta", versionAsOf=table.snapshot)
+            else:  # Spark 3.5 would ignore that option on a catalog table
+                pinned = spark.sql(f"SELECT * FROM {_catalog_name(spark, table.name)} VERSION AS OF {table.snapshot:d}")
             if pinned.dtypes == latest.dtypes:  # an Iceberg snapshot lacks the columns that were added or renamed since
                 return pinned
     return latest
 
 
-def _iceberg_name(spark: SparkSession, name: str) -> str:
+def _catalog_name(spark: SparkSession, name: str) -> str:
+    """Iceberg opens even a path through a catalog."""
     return table_at(spark, name, "iceberg").name if is_path(name) else catalog_name(name)
