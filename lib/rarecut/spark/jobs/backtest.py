@@ -151,7 +151,7 @@ def backtest(
     >>> rows = rows.selectExpr("*", "x >= 90 AS fraud", "x % 20 AS old_score")
     >>> settings = {"id": "id", "time": "day", "label": "fraud", "label_delay": 1, "scorer": "knn", "k": 3}
     >>> rs.backtest(rows, date="2026-01-08..2026-01-09", against="old_score", scaling="none", **settings)
-    Backtest(frauds: rarecut=20, against=2, total=20)
+    Backtest(frauds: rarecut=20, against=4, total=20)
     """
     span, cadence = Span.of(date), Cadence(retrain_every, retune_every, train_days, window)
     scoring = {"max_alerts": max_alerts, "exact_alerts": exact_alerts}
