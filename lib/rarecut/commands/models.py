@@ -5,6 +5,7 @@ from typing import Any
 from rarecut.commands.flags import Models
 from rarecut.errors import RarecutError
 from rarecut.store import Store
+from rarecut.store.events import Event
 from rarecut.store.records import version_record
 
 
@@ -22,17 +23,18 @@ def run_models(settings: Models) -> dict[str, Any]:
         store.release()
     summary: dict[str, Any] = {} if settings.prune is None else {"removed": store.prune(settings.prune)}
     summary |= {"current": store.current(), "previous": store.previous(), "held": store.held()}
-    summary["versions"] = [listing(store, number) for number in store.versions()]
-    return summary | ({"history": store.history()} if settings.history else {})
+    history = store.history()
+    summary["versions"] = [listing(store, number, history) for number in store.versions()]
+    return summary | ({"history": history} if settings.history else {})
 
 
-def listing(store: Store, number: int) -> dict[str, Any]:
+def listing(store: Store, number: int, history: list[Event]) -> dict[str, Any]:
     try:
         model = store.load(number, check_index=False)
     except RarecutError as error:
         # One damaged version must not hide those that could replace it.
         return {"version": number, "error": error.with_flags}
-    return version_record(model, store) | {
+    return version_record(model, store, history) | {
         "where": model.where,
         "constraints": model.goal.constraints,
         "threshold": model.threshold.summary(),

@@ -5,11 +5,15 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from rarecut.model.version import Model
+from rarecut.store.events import Event
 from rarecut.store.versions import Store
 
 
-def version_record(model: Model, store: Store | None) -> dict[str, Any]:
-    """What made a version and, where it is in a store, when it was stored and each time that it became current."""
+def version_record(model: Model, store: Store | None, history: list[Event] | None = None) -> dict[str, Any]:
+    """What made a version and, where it is in a store, when it was stored and each time that it became current.
+
+    The store's `history` is a file for each event, so whoever lists many versions reads it once and gives it.
+    """
     record = {
         "version": model.version,
         "scorer_version": model.scorer_version,
@@ -20,7 +24,8 @@ def version_record(model: Model, store: Store | None) -> dict[str, Any]:
     }
     if store is None or model.version is None:
         return record
-    events = (own for own in store.history() if own.action in ("promote", "roll_back") and own.version == model.version)
+    history = store.history() if history is None else history
+    events = (own for own in history if own.action in ("promote", "roll_back") and own.version == model.version)
     return record | {
         "created": to_jsonable_python(store.created(model.version)),
         "promoted": [own.model_dump(mode="json", include={"time", "action", "reason"}) for own in events],
