@@ -33,11 +33,7 @@ def run_demo(settings: flags.Demo) -> dict[str, Any]:
         shared = {"input": data, "model": model, "id": "id", "time": "time", "group": "card", "label": "fraud"}
         train = {"where": f"time < '{FIRST_SCORED}'", "constraint": f"alerts_per_day <= {ALERTS_PER_DAY}"}
         train |= {"history": "card,merchant", "amount": "amount", "label_delay": "7", "confidence": CONFIDENCE}
-        score = {
-            "where": f"time >= '{FIRST_SCORED}'",
-            "output": scored,
-            "keep": "merchant,fraud",
-        }
+        score = {"where": f"time >= '{FIRST_SCORED}'", "output": scored, "keep": "merchant,fraud"}
         score |= {"reasons": "3", "explain": "3"}
         evaluate = {"input": scored, "top": ALERTS_PER_DAY, "report": settings.out and report}
         return {

@@ -7,7 +7,7 @@ from rarecut.commands.lines import Lines, Summary, count, entry, listed, rates, 
 from rarecut.commands.policy_lines import evaluated_lines, night_lines, tuned_lines
 from rarecut.model.drift import real_shift
 from rarecut.report.facts import REFUSALS, origin_facts, plan, training_facts
-from rarecut.report.numbers import cut, number, percent
+from rarecut.report.numbers import cut, minute, number, percent
 
 PAST_FAULTS = {"days_before_past": "short", "missing_days": "missing", "days_without_positives": "without positives"}
 WOULD_BE = REFUSALS | {"gain": "it does better", "constraint_restored": "the old cut broke a constraint"}
@@ -206,10 +206,6 @@ def models_lines(summary: Summary) -> Lines:
         yield f"Removed {count(len(summary['removed']), 'version')}."
     if summary["held"]:
         yield "On hold: retune promotes nothing until --release."
-
-
-def minute(time: str) -> str:
-    return time[:16].replace("T", " ")
 
 
 def demo_lines(summary: Summary) -> Lines:

@@ -1,8 +1,6 @@
 """A backtest's report and its two charts."""
 
-from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,12 +8,10 @@ from matplotlib.figure import Figure
 
 from rarecut.model.origin import InputTable
 from rarecut.report.charts import BLUE, GREY, INK, ORANGE, PALE, Chart, day_axis, figure
-from rarecut.report.facts import step_outcome
+from rarecut.report.facts import Summary, step_outcome
 from rarecut.report.numbers import count, number
 from rarecut.report.page import TEMPLATES
 from rarecut.report.verdicts import alert_load, rival_verdict
-
-Summary = Mapping[str, Any]
 
 
 def plot_backtest(summary: Summary) -> Figure:

@@ -22,6 +22,10 @@ def percent(share: float | None, digits: int = 3) -> str:
     return UNDEFINED if share is None or math.isnan(share) else f"{number(100 * share, digits)}%"
 
 
+def minute(time: str) -> str:
+    return time[:16].replace("T", " ")
+
+
 def count(size: float, noun: str) -> str:
     return f"{size:,.0f} {noun}{'' if size == 1 else 's'}"
 

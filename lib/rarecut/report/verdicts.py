@@ -1,12 +1,9 @@
 """A backtest's result and one row's decision, in the sentences that a command prints and its page leads with."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
-from rarecut.report.facts import PROMOTIONS, Facts, origin_facts
-from rarecut.report.numbers import count, cut, number, percent
-
-Summary = Mapping[str, Any]
+from rarecut.report.facts import PROMOTIONS, Facts, Summary, origin_facts
+from rarecut.report.numbers import count, cut, minute, number, percent
 
 NO_SCORE = {
     "infinite_feature": "one of its features is infinite",
@@ -80,11 +77,11 @@ def decision_cautions(summary: Summary) -> Iterator[str]:
 def version_facts(summary: Summary) -> Facts:
     """From a `version_record`."""
     state = {True: ", which is current", False: ", which is not current"}.get(summary.get("is_current"), "")  # type: ignore[arg-type]
-    stored = f"; stored {_moment(summary['created'])}" if "created" in summary else ""
+    stored = f"; stored {minute(summary['created'])} UTC" if "created" in summary else ""
     yield "version", f"{summary['version'] or 'not yet saved'}{state}{stored}"
     for event in summary.get("promoted", ()):
         why = "by a roll-back" if event["action"] == "roll_back" else PROMOTIONS.get(event["reason"], event["reason"])
-        yield "promoted", f"{_moment(event['time'])}, {why}"
+        yield "promoted", f"{minute(event['time'])} UTC, {why}"
     if summary.get("promoted") == []:
         yield "promoted", "never"
     if days := summary["trained_days"]:
@@ -95,7 +92,3 @@ def version_facts(summary: Summary) -> Facts:
 def alert_load(side: Summary, budget: float) -> str:
     over = f"over it on {count(side['days_over_budget'], 'day')}, {number(side['busiest_day'])} at most"
     return f"{number(side['alerts_per_day'])} a day for a budget of {number(budget)}; {over}"
-
-
-def _moment(time: str) -> str:
-    return f"{time[:16].replace('T', ' ')} UTC"

@@ -134,18 +134,20 @@ def explain(
     log.info("Scoring the row")
     own, day, faults = _decided(source, chosen, row, strict)
     decision = {name: own[_OWN + name][0].as_py() for name in DECISION if _OWN + name in own.column_names}
-    if published and published["model_version"] == chosen.version:
+    if published and published["model_version"] != chosen.version:
+        published = None  # another version's decision
+    if published:
         decision = _as_published(decision, published)
     examples, days = Examples.read(chosen), chosen.trained_days
-    can_reason = examples and decision["score"] is not None
+    has_score = decision["score"] is not None
     summary = {"row": str(own[id][0]), "id": id, "day": day and str(day), "label": chosen.roles.label, **decision}
     summary |= {
-        "is_published": bool(published) and published["model_version"] == chosen.version,  # type: ignore[index]
+        "is_published": bool(published),
         "is_trained_on": bool(chosen.scorer and day and days and days[0] <= day <= days[1]),
         **cuts_applied(chosen, own, decision[chosen.decisions.rules.rank_by]),
-        "reasons": reasons_of(examples, own, np.array([True]), reasons)[0].as_py() if examples and can_reason else None,
+        "reasons": reasons_of(examples, own, np.array([True]), reasons)[0].as_py() if examples and has_score else None,
         "features": described_rows(chosen, examples, own)[0],
-        "nearest": _nearest(source, chosen, examples, own) if decision["score"] is not None else None,
+        "nearest": _nearest(source, chosen, examples, own) if has_score else None,
         **version_record(chosen, Store(trained.store) if trained.store else None),
         **faults,
     }
