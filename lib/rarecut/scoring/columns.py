@@ -93,6 +93,11 @@ def added_names(model: Model, probability: bool = False, reasons: bool = False) 
     return [name for name in _IN_ORDER if asked.get(name, True)]
 
 
+def deciding_names(model: Model) -> list[str]:
+    """The columns and history features that a row's score and decision are made from."""
+    return list(model.scorer.space.columns if model.scorer else [str(model.roles.score)])
+
+
 def kept_names(
     present: Sequence[str], model: Model, keep: Sequence[str], prefix: str, reserved: Sequence[str] = ADDED
 ) -> list[str]:

@@ -12,7 +12,7 @@ from rarecut.errors import RarecutWarning
 from rarecut.lake.names import column
 from rarecut.model.roles import no_past, unused_past
 from rarecut.model.version import Model
-from rarecut.scoring.columns import kept_names
+from rarecut.scoring.columns import deciding_names, kept_names
 from rarecut.spark.history.past import with_past
 from rarecut.spark.inputs.days import DayRange, time_column
 from rarecut.spark.inputs.prevented import decisions_in
@@ -33,7 +33,7 @@ def with_night_history(
         return night
     rows, recipe = night.rows, history.recipe
     recipe.require_free_names(rows.columns)
-    needed = {*kept_names([*rows.columns, *recipe.names], model, keep, "_rarecut_"), *model.scorer.space.columns}
+    needed = {*kept_names([*rows.columns, *recipe.names], model, keep, "_rarecut_"), *deciding_names(model)}
     history = history.model_copy(update={"recipe": recipe.narrowed(needed)})
     rows = rows.select(*(column(name) for name in rows.columns if name in {*needed, *history.columns}))
 
