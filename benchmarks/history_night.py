@@ -22,6 +22,7 @@ import rarecut.spark as rs
 from harness import local_spark, parser, print_table, verdict
 from rarecut import RarecutWarning
 from rarecut.commands import main
+from rarecut.commands.session import NO_CALL_SITES
 from rarecut.datasets import payments
 from rarecut.history.recipe import DEFAULT_WINDOWS, window_seconds
 from rarecut.lake.session import quick_arrow
@@ -130,7 +131,7 @@ if __name__ == "__main__":
     arguments.add_argument("--alone", action="store_true", help="leave out the peer")
     arguments.add_argument("--jobs", action="store_true", help="also print the seconds of each Spark job")
     arguments.add_argument("--folder", type=Path, help="keep the tables and models here, and reuse those that it has")
-    chosen, session = arguments.parse_args(), local_spark()
+    chosen, session = arguments.parse_args(), local_spark(**NO_CALL_SITES)  # as the command sets it, and here for both
     warnings.simplefilter("ignore", RarecutWarning)
     with tempfile.TemporaryDirectory() as scratch, quick_arrow(session):
         run(session, chosen, (chosen.folder or Path(scratch)).resolve())

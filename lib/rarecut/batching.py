@@ -13,14 +13,14 @@ from rarecut.arrays import Ints
 BYTES_AT_ONCE = 32 << 20
 
 
-def bundles(batches: Iterable[pa.RecordBatch]) -> Iterator[list[pa.RecordBatch]]:
-    """Consecutive batches that hold rows, about BYTES_AT_ONCE at a time."""
+def bundles(batches: Iterable[pa.RecordBatch], at_once: int = BYTES_AT_ONCE) -> Iterator[list[pa.RecordBatch]]:
+    """Consecutive batches that hold rows, about so many bytes at a time."""
     bundle, size = [], 0
     for batch in batches:
         if batch.num_rows:
             bundle.append(batch)
             size += batch.nbytes
-        if size >= BYTES_AT_ONCE:
+        if size >= at_once:
             yield bundle
             bundle, size = [], 0
     if bundle:

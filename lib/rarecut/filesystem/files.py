@@ -6,7 +6,7 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
@@ -119,6 +119,28 @@ def first_bytes(uri: Location, count: int) -> bytes:
 def read_bytes(uri: Location) -> bytes:
     with _located(uri) as (system, path):
         return system.cat_file(path)
+
+
+def read_ranges(ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
+    """From files of one folder, each from a start to an end. An object store is asked for all at once."""
+    if not ranges:
+        return []
+    uris, starts, ends = map(list, zip(*ranges, strict=True))
+    system, folder = locate(parent(uris[0]))
+    parts = system.cat_ranges([f"{folder}/{base_name(uri)}" for uri in uris], starts, ends)
+    for part, uri, start, end in zip(parts, uris, starts, ends, strict=True):
+        if isinstance(part, Exception) or len(part) != end - start:
+            raise RarecutError(f"A worker cannot read {uri}, which another has written. They must share that folder.")
+    return parts
+
+
+def write_scratch(uri: str, parts: Iterable[memoryview]) -> None:
+    """Write a new file that nobody reads before it is whole, and that need not outlast a crash."""
+    if not is_local(uri):
+        return write_bytes(uri, b"".join(parts))
+    Path(uri).parent.mkdir(parents=True, exist_ok=True)
+    with Path(uri).open("wb") as file:
+        return file.writelines(parts)
 
 
 def write_bytes(uri: Location, data: bytes) -> None:

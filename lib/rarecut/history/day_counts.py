@@ -1,22 +1,25 @@
 """A past's counts by day: the days that training must leave for its windows to fill, and how long labels take."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import date, timedelta
 from itertools import groupby, pairwise
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from rarecut.arrays import Ints
 from rarecut.columns.times import INSTANT, days_of
 from rarecut.errors import option
-from rarecut.history.events import NO_ARRIVAL, NULL, POSITIVE, Events
+from rarecut.history.events import NEVER, NULL, POSITIVE, Events
 from rarecut.history.recipe import Recipe
 
 # What training must keep when it leaves out warm-up days.
 ENOUGH_DAYS, ENOUGH_ROWS, ENOUGH_POSITIVES = 7, 1000, 100
 MOST_SPANS_SHOWN = 6
+QUARTER_HOUR = 900_000_000  # Every zone's days begin on one, and finding it costs a row less than finding the day.
 STRAY_SHARE = 0.01
 ARRIVED = 0.95  # of a day's positives, before its other rows count as negatives
 
@@ -36,14 +39,30 @@ Counts = Mapping[date, DayCount]
 def day_counts(recipe: Recipe, events: Events) -> dict[date, DayCount]:
     """In the recipe's time zone."""
 
-    def days_in(field: str, none: int) -> pa.Array:
-        return days_of(pa.array(events[field], INSTANT, mask=events[field] == none), recipe.timezone)
+    rare = events.take(np.flatnonzero(events["label"] == POSITIVE))
+    arrivals = rare["arrival"][rare["time"] != NULL] if recipe.label_time else rare["time"][:0]
+    parts = events["time"].copy(), rare["time"], arrivals[arrivals < NEVER]
+    by_day = [_by_day(part, recipe.timezone) for part in parts]
+    return {day: DayCount(*(counts[day] for counts in by_day)) for day in sorted({*by_day[0], *by_day[2]})}
 
-    day = days_in("time", NULL)
-    arrival = days_in("arrival", NO_ARRIVAL) if recipe.label_time else pa.nulls(len(events), day.type)
-    days = pa.table({"day": day, "arrival": arrival, "rare": events["label"] == POSITIVE})
-    totals = days.group_by(["day", "arrival"]).aggregate([("rare", "count"), ("rare", "sum")]).to_pydict()
-    return fold_counts(zip(totals["day"], totals["arrival"], totals["rare_count"], totals["rare_sum"], strict=True))
+
+def _by_day(times: Ints, timezone: str) -> Counter[date]:
+    counts = Counter[date]()
+    if len(times := times[times != NULL]):
+        quarters = times // QUARTER_HOUR
+        sizes = np.bincount(quarters - (first := quarters.min()))
+        days = days_of(pa.array((sizes.nonzero()[0] + first) * QUARTER_HOUR, INSTANT), timezone)
+        for day, size in zip(days.to_pylist(), sizes[sizes > 0].tolist(), strict=True):
+            counts[day] += size
+    return counts
+
+
+def summed_counts(parts: Iterable[Counts]) -> dict[date, DayCount]:
+    """The counts of a table, from those of its parts."""
+    totals: dict[date, DayCount] = {}
+    for counts in parts:
+        totals |= {day: DayCount(*map(add, count, totals.get(day, DayCount()))) for day, count in counts.items()}
+    return dict(sorted(totals.items()))
 
 
 def fold_counts(groups: Iterable[tuple[date | None, date | None, int, int]]) -> dict[date, DayCount]:

@@ -41,7 +41,7 @@ def event_type(recipe: Recipe) -> np.dtype:
     fields = [("time", "i8"), ("keys", "i8", (len(recipe.coded_columns),)), ("values", "f8", (len(recipe.values),))]
     arrival = [("arrival", "i8")] if recipe.label_time else []
     flags = [("label", "i1"), ("wanted", "?"), ("from_past", "?"), ("copy", "?")]
-    return np.dtype([*fields, *arrival, ("risks", "u2", (len(recipe.key_columns),)), *flags])
+    return np.dtype([*fields, *arrival, ("risks", "u2", (len(recipe.key_columns),)), *flags], align=True)
 
 
 def require_types(recipe: Recipe, types: Mapping[str, pa.DataType], table: str = "The table") -> None:
@@ -84,11 +84,35 @@ def set_labels(recipe: Recipe, events: Events, rows: pa.RecordBatch | pa.Table) 
         events["arrival"] = _integers(plain(rows[ARRIVAL]), NO_ARRIVAL) if ARRIVAL in present else NO_ARRIVAL
 
 
-def codes_of(recipe: Recipe, key: Key, events: Events) -> Ints:
+def codes_of(recipe: Recipe, key: Key, events: Events | Mapping[str, np.ndarray]) -> Ints:
     """Each event's code under a key; NULL where it has no history, for lack of the key or of a time."""
     parts = [events["keys"][:, recipe.key_columns.index(name)] for name in key]
-    missing = (events["time"] == NULL) | (parts[0] == NULL) | (parts[-1] == NULL)
-    return np.where(missing, NULL, parts[0] if len(parts) == 1 else mix(*parts))
+    codes = parts[0].copy() if len(parts) == 1 else np.where((parts[0] == NULL) | (parts[1] == NULL), NULL, mix(*parts))
+    codes[events["time"] == NULL] = NULL
+    return codes
+
+
+def by_field(events: Events) -> dict[str, np.ndarray]:
+    """A copy in which each field lies together, as reading one field of many records would wait for memory."""
+    words = np.empty((events.itemsize // 8, len(events)), np.int64)
+    _transpose(events.view(np.int64).reshape(words.shape[::-1]), words)
+    assert events.dtype.fields is not None
+    fields = {}
+    for name, (held, offset, *_) in events.dtype.fields.items():
+        if held.base.itemsize == 8:
+            part = words[offset // 8 : (offset + held.itemsize) // 8].view(held.base)
+            fields[name] = part.T if held.shape else part[0]
+        elif not held.shape:
+            fields[name] = words[offset // 8].view(held)[offset % 8 :: 8]
+    return fields
+
+
+@kernel
+def _transpose(records: Ints, words: Ints) -> None:
+    for start in range(0, len(records), 256):
+        for word in range(len(words)):
+            for row in range(start, min(start + 256, len(records))):
+                words[word, row] = records[row, word]
 
 
 def event_hashes(events: Events) -> Ints:
@@ -109,6 +133,10 @@ def _finite(floats: Floats) -> Floats:
 
 def key_codes(name: str, column: pa.Array | pa.ChunkedArray, *, is_key: bool = True) -> Ints:
     """A key text that is a whole number is its own code, and other text is hashed."""
+    if pa.types.is_dictionary(column.type) and is_text(column.type.value_type) and not is_key:
+        coded = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        if len(coded.dictionary) < len(coded):
+            return np.append(key_codes(name, coded.dictionary, is_key=False), NULL)[_integers(coded.indices, -1)]
     values = plain(column)
     if pa.types.is_integer(values.type) and values.type != pa.uint64():
         return _integers(values, NULL)
@@ -144,6 +172,10 @@ def mix(first: Ints, *others: Ints) -> Ints:
     return hashes
 
 
+def buckets_of(codes: Ints, count: int) -> Ints:
+    return ((mix(codes) & 0x7FFFFFFF) * count) >> 31
+
+
 @step
 def _scramble(value: int) -> int:
     for _ in range(3):
@@ -159,9 +191,9 @@ def _mix_into(hashes: Ints, values: Ints) -> None:
 
 def numbered_from_zero(codes: Ints) -> tuple[Ints, int]:
     """A small number for each distinct code, -1 for NULL, and how many numbers there are."""
-    numbers, size = np.empty(len(codes), np.int64), 1024
+    numbers, size = np.empty(len(codes), np.int64), min(4096, 2 << len(codes).bit_length())
     while (count := _number(codes, np.full((size, 2), NULL), numbers)) < 0:
-        size *= 8
+        size = min(16 * size, 2 << len(codes).bit_length())
     return numbers, count
 
 

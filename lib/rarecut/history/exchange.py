@@ -21,16 +21,17 @@ from rarecut.history.events import (
     NULL,
     SECOND,
     Events,
+    buckets_of,
     codes_of,
     event_hashes,
     event_type,
     joined,
-    mix,
     to_events,
     without_overlap,
 )
 from rarecut.history.features import as_column, hour_of_day, key_features
 from rarecut.history.recipe import Key, Recipe
+from rarecut.history.spill import Spill
 from rarecut.history.timelines import group_order
 
 LEAST_BUCKET_ROWS = 50_000
@@ -62,6 +63,12 @@ class Buckets:
     ordinary: int
     hot_codes: Ints
     cuts: tuple[Ints, ...]
+    spill: Spill | None = None
+
+    @classmethod
+    def beside(cls, spill: Spill, key: Key) -> "Buckets":
+        """Those in which the older events wait. No key is cut, as each stretch would need nearly all of its past."""
+        return cls(spill.recipe, key, spill.buckets, np.empty(0, np.int64), (), spill)
 
     @classmethod
     def plan(cls, recipe: Recipe, key: Key, rows: int, sample: Events) -> "Buckets":
@@ -85,9 +92,9 @@ class Buckets:
     def assign(self, events: Events) -> tuple[Ints, Ints, Ints]:
         """Each event's bucket; then the events that later stretches need copies of, and the bucket of each copy."""
         codes = codes_of(self.recipe, self.key, events)
-        hashes, keyless = mix(codes), np.flatnonzero(codes == NULL)
-        hashes[keyless] = event_hashes(events.take(keyless))
-        buckets = ((hashes & 0x7FFFFFFF) * self.ordinary) >> 31
+        spread, keyless = codes.copy(), np.flatnonzero(codes == NULL)
+        spread[keyless] = event_hashes(events.take(keyless))
+        buckets = buckets_of(spread, self.ordinary)
         copied, copy_buckets, first_bucket = [np.empty(0, np.int64)], [np.empty(0, np.int64)], self.ordinary
         for code, cuts in zip(self.hot_codes, self.cuts, strict=True):
             rows = np.flatnonzero(codes == code)
@@ -128,13 +135,16 @@ def send_rows(
     """
 
     def read(batch: pa.RecordBatch) -> CarriedEvents:
-        named = pa.table({name: batch[place] for name, place in inputs.items()})
-        events = to_events(buckets.recipe, named, from_past=carried is None)
+        events = events_of(buckets.recipe, batch, inputs, from_past=carried is None)
         if carried is None:
             return CarriedEvents(events, None)
         return CarriedEvents(events, pa.Table.from_batches([batch]).select(carried))
 
     return _send((read(batch) for batch in batches if batch.num_rows), buckets)
+
+
+def events_of(recipe: Recipe, rows: pa.RecordBatch | pa.Table, inputs: Mapping[str, str], *, from_past: bool) -> Events:
+    return to_events(recipe, pa.table({name: rows[place] for name, place in inputs.items()}), from_past=from_past)
 
 
 def pass_on(pieces: Iterable[pa.RecordBatch], here: Buckets, onward: Buckets) -> Batches:
@@ -153,16 +163,20 @@ def finish(pieces: Iterable[pa.RecordBatch], here: Buckets, names: Sequence[str]
 
 
 def _with_features(pieces: Iterable[pa.RecordBatch], here: Buckets) -> Iterator[CarriedEvents]:
-    for _, parcels in groupby(read_parcels(pieces), lambda parcel: parcel.bucket):
-        yield from _bucket_with_features(parcels, here.recipe, here.key)
+    for bucket, parcels in groupby(read_parcels(pieces), lambda parcel: parcel.bucket):
+        yield from _bucket_with_features(parcels, here, bucket)
 
 
-def _bucket_with_features(parcels: Iterable[Parcel], recipe: Recipe, key: Key) -> Iterator[CarriedEvents]:
+def _bucket_with_features(parcels: Iterable[Parcel], here: Buckets, bucket: int) -> Iterator[CarriedEvents]:
+    recipe, key = here.recipe, here.key
     sections = (section for _, section in groupby(parcels, lambda parcel: parcel.has_columns))
     events = np.frombuffer(bytearray().join(parcel.body for parcel in next(sections)), event_type(recipe))
     if key == recipe.passes[0]:
         events = without_overlap(events)
-    features, wanted, done = key_features(recipe, key, events), np.flatnonzero(events["wanted"]), 0
+    older = here.spill.read(key, bucket) if here.spill else []
+    whole = np.frombuffer(bytearray().join([*older, events.view(np.uint8).data]), events.dtype) if older else events
+    features, events = key_features(recipe, key, whole), whole[len(whole) - len(events) :]
+    wanted, done = np.flatnonzero(events["wanted"]), 0
     if key != recipe.passes[-1]:
         others, at_once = np.flatnonzero(~(events["wanted"] | events["copy"])), BYTES_AT_ONCE // events.itemsize
         yield from (CarriedEvents(events.take(others[i : i + at_once]), None) for i in range(0, len(others), at_once))

@@ -20,12 +20,13 @@ from rarecut.history.events import (
     SECOND,
     UNKNOWN,
     Events,
+    by_field,
     codes_of,
     numbered_from_zero,
 )
 from rarecut.history.exact_sums import Exponents, window_moments, window_sums
 from rarecut.history.recipe import PREVIOUS, Key, Recipe, window_seconds
-from rarecut.history.timelines import LOG_UNIT, Tallies, Timeline, log_totals, tallies, totals_before
+from rarecut.history.timelines import LOG_UNIT, Tallies, Timeline, log_totals, tallies, totals_before, trailing_run
 
 # Ratios, z-scores and sums end here, so that a past of zeros, of equal values or of huge ones gives nothing infinite.
 LARGEST_RATIO = 1000.0
@@ -47,17 +48,17 @@ def key_features(recipe: Recipe, key: Key, events: Events) -> NDArray[np.float32
 
     Where other keys carry this one's risk, it is written into the events.
     """
-    asked, wanted = recipe.features_of(key), events["wanted"]
+    asked = recipe.features_of(key)
     is_source = len(key) == 1 and key[0] in recipe.risk_sources
-    history, places = KeyHistory(recipe, key, events, of_every_key=is_source), wanted.nonzero()[0]
+    history = KeyHistory(recipe, key, events, of_every_key=is_source)
     found = np.empty((len(asked), len(history.rows.times)), np.float32)
     with np.errstate(all="ignore"):
         for out, feature in zip(found, asked, strict=True):
             out[:] = getattr(history, feature.measure)(*feature.arguments)
     if is_source:
         events["risks"][history.order, recipe.key_columns.index(key[0])] = history.risk_of_each_event()
-    features = np.full((len(asked), len(places)), np.nan, np.float32)
-    features[:, places.searchsorted(history.order[history.wanted])] = found
+    features = np.full((len(asked), len(history.places)), np.nan, np.float32)
+    features[:, history.places.searchsorted(history.order[history.wanted])] = found
     return features
 
 
@@ -73,7 +74,7 @@ def as_column(values: NDArray[np.float32]) -> pa.Array:
 
 def _hours(times: Ints, timezone: str) -> Ints:
     if timezone == "UTC":
-        return times // HOUR % 24
+        return times // HOUR - times // (24 * HOUR) * 24  # NumPy is quick to divide, but slow to give a remainder
     return pc.hour(pa.array(np.maximum(times, 0), pa.timestamp("us", timezone))).to_numpy()
 
 
@@ -117,15 +118,16 @@ class KeyHistory:
     """
 
     def __init__(self, recipe: Recipe, key: Key, events: Events, *, of_every_key: bool) -> None:
-        groups, count = numbered_from_zero(codes_of(recipe, key, events))
-        needed = np.full(count + 1, of_every_key)
-        needed[groups[events["wanted"]]], needed[-1] = True, False
-        keyed = needed[groups].nonzero()[0]
-        self.timeline, order = Timeline.of(groups[keyed], count, events["time"][keyed])
-        self.recipe, self.order, self.longest = recipe, keyed[order], recipe.windows[-1]
-        self.events = events.take(self.order)
-        self.wanted = self.events["wanted"].nonzero()[0]
-        self.rows = self.timeline.where(self.events["wanted"])
+        self.events, self.fields = events, by_field(events)
+        groups, count = numbered_from_zero(codes_of(recipe, key, self.fields))
+        needed, wanted = np.full(count + 1, of_every_key), self.fields["wanted"].copy()
+        self.places = wanted.nonzero()[0]
+        needed[groups[self.places]], needed[-1] = True, False
+        keyed = needed.take(groups).nonzero()[0]
+        self.timeline, order = Timeline.of(groups.take(keyed), count, self.fields["time"].take(keyed))
+        self.recipe, self.order, self.longest = recipe, keyed.take(order), recipe.windows[-1]
+        self.wanted = wanted.take(self.order).nonzero()[0]
+        self.rows = self.timeline.at(self.wanted)
         self.results: dict[tuple, Any] = {}
         self.first, self.end = self._edges(self.longest), self._edges(None)
 
@@ -165,19 +167,18 @@ class KeyHistory:
 
     def days_since_positive(self) -> Floats:
         labels, some = self._labels, self._with_positives
-        latest = labels.timeline.times[labels.positive][labels.positives_before[self._label_edges(None)[some]] - 1]
+        before = labels.positives_before
+        latest = labels.timeline.times[before.searchsorted(before[self._label_edges(None)[some]]) - 1]
         days = np.full(len(self.rows.times), self.recipe.longest_window / SECONDS_PER_DAY)
         days[some] = (self.rows.times[some] - latest) / (SECONDS_PER_DAY * SECOND)
         return days
 
     def positive_run(self) -> Floats:
-        (known, positive, positives_before), some = self._labels, self._with_positives
+        (known, positive, _), some = self._labels, self._with_positives
         runs = np.zeros(len(self.rows.times))
         if len(some):
             first, end = self._label_edges(self.longest)[some], self._label_edges(None)[some]
-            # A run begins after the last negative's instant, so that the order within an instant does not matter.
-            after_negatives = np.append(0, known.edges(known.where(~positive), -1))
-            runs[some] = end - np.maximum(first, after_negatives[end - positives_before[end]])
+            runs[some] = trailing_run(known.times, positive, first, end)
         return runs
 
     def is_new(self, other: str) -> Floats:
@@ -226,7 +227,7 @@ class KeyHistory:
         return tallies(numbers, count, numbers[self.wanted], self._edges(window), self.end, self.end).distinct
 
     def risk(self, other: str) -> Floats:
-        totals = totals_before(self.events["risks"][:, self.recipe.key_columns.index(other)])
+        totals = totals_before(self.events["risks"][self.order, self.recipe.key_columns.index(other)])
         return (totals[self.end] - totals[self._edges(self.recipe.risk_window)]) / RISK_UNIT
 
     def risk_of_each_event(self) -> Floats:
@@ -246,13 +247,14 @@ class KeyHistory:
         last_seen = np.where(self.end > self.first, self.timeline.times[self.end - 1], self.rows.times)
         return self.timeline.edges(Timeline(self.rows.starts, last_seen), 0)
 
+    @_remembered
     def _column(self, name: str) -> Floats:
-        return self.events["values"][:, self.recipe.values.index(name)]
+        return self.fields["values"][:, self.recipe.values.index(name)].take(self.order)
 
     @_remembered
     def _values(self, name: str) -> _Values:
-        present = ~np.isnan(values := self._column(name))
-        return _Values(self.timeline.where(present), values := values[present], *np.frexp(values))
+        timeline = self.timeline.where(present := ~np.isnan(values := self._column(name)))
+        return _Values(timeline, values := values if timeline is self.timeline else values[present], *np.frexp(values))
 
     @_remembered
     def _value_edges(self, name: str, window: str | None) -> Ints:
@@ -283,7 +285,7 @@ class KeyHistory:
         """Each event's value of a coded column or, for the time, its part of the day."""
         if name == self.recipe.time:
             return _hours(self.timeline.times, self.recipe.timezone) // HOURS_ALIKE, 24 // HOURS_ALIKE
-        return numbered_from_zero(self.events["keys"][:, self.recipe.coded_columns.index(name)].copy())
+        return numbered_from_zero(self.fields["keys"][:, self.recipe.coded_columns.index(name)].take(self.order))
 
     @_remembered
     def _tallies(self, name: str, span: str) -> Tallies:
@@ -292,8 +294,8 @@ class KeyHistory:
 
     @cached_property
     def _labels(self) -> _Labels:
-        arrivals = self.events["arrival"] if self.recipe.label_time else None
-        timeline, labels = _known_labels(self.recipe, self.timeline, self.events["label"], arrivals)
+        arrivals = self.fields["arrival"].take(self.order) if self.recipe.label_time else None
+        timeline, labels = _known_labels(self.recipe, self.timeline, self.fields["label"][self.order], arrivals)
         return _Labels(timeline, positive := labels == POSITIVE, totals_before(positive))
 
     @_remembered
@@ -319,7 +321,8 @@ def _known_labels(
     """Labels by the time at which they became known."""
     due = history.times + (recipe.label_delay or 0) * SECONDS_PER_DAY * SECOND
     if arrivals is None:
-        return Timeline(history.starts, due).where(labels != UNKNOWN), labels[labels != UNKNOWN]
+        known = Timeline(history.starts, due).where(is_known := labels != UNKNOWN)
+        return known, labels if known.times is due else labels[is_known]
     known_at = np.where(labels == UNKNOWN, NO_ARRIVAL, np.maximum(arrivals, history.times))
     groups, last_chance = history.groups, history.times + recipe.longest_label_wait * SECOND
     if recipe.label_delay is None:

@@ -21,17 +21,18 @@ class Timeline(NamedTuple):
     def of(cls, groups: Ints, count: int, times: Ints) -> tuple["Timeline", Ints]:
         """Also gives the order that sorts the rows."""
         by_time = times.argsort()
-        order, starts = group_order(groups[by_time], count)
-        order = by_time[order]
-        return cls(starts, times[order]), order
+        order, starts = group_order(groups.take(by_time), count)
+        order = by_time.take(order)
+        return cls(starts, times.take(order)), order
 
     @property
     def groups(self) -> Ints:
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
 
     def where(self, kept: Bools) -> "Timeline":
-        if len(places := kept.nonzero()[0]) == len(kept):
-            return self
+        return self if np.count_nonzero(kept) == len(kept) else self.at(kept.nonzero()[0])
+
+    def at(self, places: Ints) -> "Timeline":
         return Timeline(places.searchsorted(self.starts), self.times[places])
 
     def edges(self, rows: "Timeline", back: int) -> Ints:
@@ -59,6 +60,13 @@ def tallies(values: Ints, count: int, of_rows: Ints, first: Ints, split: Ints, e
     out, counts = np.empty((4, len(first)), np.int64), np.zeros((count + 1, 2), np.int32)  # the last is for -1
     _slide_tallies(values, of_rows, first, split, end, counts, out)
     return Tallies(*out)
+
+
+def trailing_run(times: Ints, positive: Bools, first: Ints, end: Ints) -> Ints:
+    """How many positives end each window. A run begins after the last negative's instant, whatever the order in it."""
+    runs = np.empty(len(first), np.int64)
+    _count_runs(times, positive, first, end, runs)
+    return runs
 
 
 def log_totals(values: Floats) -> Ints:
@@ -134,6 +142,16 @@ def _slide_tallies(
         dropped, moved, added = first[row], split[row], end[row]
         out[0, row] = counts[of_rows[row], 0] + counts[of_rows[row], 1]
         out[1, row], out[2, row], out[3, row] = distinct, distinct - distinct_earlier, repeats
+
+
+@kernel
+def _count_runs(times: Ints, positive: Bools, first: Ints, end: Ints, runs: Ints) -> None:
+    seen = start = 0
+    for row in range(len(first)):
+        for place in range(max(seen, first[row]), end[row]):
+            if not positive[place] or (start == place > first[row] and times[place] == times[place - 1]):
+                start = place + 1
+        seen, runs[row] = end[row], end[row] - max(start, first[row])
 
 
 @kernel

@@ -1,11 +1,12 @@
 """A time column's days, in a given zone and never the session's, and the rows and partitions that hold some of them."""
 
+import math
 import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -142,6 +143,14 @@ class TimeColumn:
     def _on_the_hour(self, day: date, hour: int) -> Column:
         zone = self.timezone if isinstance(self.held, T.TimestampType) else ""
         return literal(f"{day} {hour:02}:00:00 {zone}", self.held.simpleString())
+
+
+def micros_of_days(spark: SparkSession, first: date | None, last: date | None, timezone: str) -> tuple[float, float]:
+    """A timestamp's `edges`, since 1970, and infinite at an open end. It runs no job."""
+    edges = TimeColumn(F.lit(None), T.TimestampType(), timezone).edges(first, last)
+    micros = (F.lit(None) if edge is None else F.unix_micros(edge) for edge in edges)
+    ((start, end),) = spark.sql("VALUES (1)").select(*micros).collect()
+    return -math.inf if start is None else start, math.inf if end is None else end
 
 
 def literal(value: object, sql_type: str = "date") -> Column:

@@ -19,7 +19,7 @@ from rarecut.columns.times import END_DAY, FIRST_DAY
 from rarecut.errors import DataNotReadyError, RarecutError
 from rarecut.filesystem import files
 from rarecut.lake import swap
-from rarecut.lake.days import Days, TimeColumn, literal
+from rarecut.lake.days import Days, literal, micros_of_days
 from rarecut.lake.listing import Listing, ReadRequest, partition_values
 from rarecut.lake.names import column, explained, is_hidden, literal_path
 from rarecut.lake.schemas import arrow_schema, common_type, conform, scored_prefixes, wall_clock
@@ -46,12 +46,14 @@ class TimeBounds:
 class Part:
     """A file. `row_groups` are those to read, where Spark would read the others too.
 
-    `never_null` names its time column if its statistics show that every row has a time.
+    `never_null` names its time column if its statistics show that every row has a time. `sizes` are the number and the
+    rows of each row group that may hold the days asked for.
     """
 
     uri: str
     row_groups: tuple[int, ...] | None = None
     never_null: str | None = None
+    sizes: tuple[tuple[int, int], ...] = ()
 
 
 def read_parquet(spark: SparkSession, listing: Listing, request: ReadRequest) -> DataFrame:
@@ -75,6 +77,12 @@ def read_parquet(spark: SparkSession, listing: Listing, request: ReadRequest) ->
     return frame if groups else frame.limit(0)
 
 
+def parts_by_schema(spark: SparkSession, listing: Listing, days: Days) -> list[list[Part]] | None:
+    """The files that `read_parquet` would read for these days. None if it would refuse any."""
+    groups = _by_schema(spark, _table_files(spark, listing), _span(spark, days))
+    return None if BROKEN in groups or swap.is_interrupted(listing.uri) else list(groups.values())
+
+
 def _table_files(spark: SparkSession, listing: Listing) -> Sequence[str]:
     """Without the files that Spark passes over: those in other subfolders, and those that a stream never committed."""
     inside = {part: part.removeprefix(listing.uri + "/").split("/")[:-1] for part in listing.parts}
@@ -86,12 +94,10 @@ def _table_files(spark: SparkSession, listing: Listing) -> Sequence[str]:
 
 
 def _span(spark: SparkSession, days: Days) -> TimeBounds:
-    edges = TimeColumn(column(days.column), T.TimestampType(), days.timezone).edges(days.first, days.last)
-    micros = spark.sql("SELECT 1").select(*(F.lit(None) if e is None else F.unix_micros(e) for e in edges)).collect()[0]
     start = (days.first - EPOCH).days * DAY_NANOSECONDS if days.first else -float("inf")
     end = ((days.last - EPOCH).days + 1) * DAY_NANOSECONDS if days.last else float("inf")
-    zoned_start, zoned_end = (wall if us is None else us * 1000 for us, wall in zip(micros, (start, end), strict=True))
-    return TimeBounds(days.column, (start, end), (zoned_start, zoned_end))
+    zoned_start, zoned_end = micros_of_days(spark, days.first, days.last, days.timezone)
+    return TimeBounds(days.column, (start, end), (zoned_start * 1000, zoned_end * 1000))
 
 
 def _by_schema(spark: SparkSession, uris: Sequence[str], span: TimeBounds | None) -> dict[str, list[Part]]:
@@ -221,9 +227,10 @@ def by_schema(uris: Sequence[str], span: TimeBounds | None) -> dict[str, list[Pa
 
 def _needed(uri: str, footer: pq.FileMetaData, span: TimeBounds) -> Part | None:
     places = [n for n, leaf in enumerate(footer.schema) if leaf.path.lower() == span.column.lower()]
+    sizes = tuple((n, footer.row_group(n).num_rows) for n in range(footer.num_row_groups))
     logical = json.loads(footer.schema.column(places[0]).logical_type.to_json()) if len(places) == 1 else {}
     if logical.get("Type") not in ("Timestamp", "Date"):
-        return Part(uri)
+        return Part(uri, sizes=sizes)
     unit = NANOSECONDS.get(logical.get("timeUnit", ""), DAY_NANOSECONDS)
     start, end = span.zoned if logical.get("isAdjustedToUTC") else span.wall
 
@@ -241,7 +248,8 @@ def _needed(uri: str, footer: pq.FileMetaData, span: TimeBounds) -> Part | None:
     known = [footer.row_group(n).column(places[0]).statistics for n in range(footer.num_row_groups)]
     all_dated = all(group is not None and group.has_null_count and not group.null_count for group in known)
     chosen = groups if few and not skipped_by_spark and _is_plain(footer) else None
-    return Part(uri, chosen, footer.schema.column(places[0]).path if all_dated else None) if groups else None
+    never_null = footer.schema.column(places[0]).path if all_dated else None
+    return Part(uri, chosen, never_null, tuple(sizes[n] for n in groups)) if groups else None
 
 
 def _is_plain(footer: pq.FileMetaData) -> bool:

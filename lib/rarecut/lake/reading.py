@@ -16,7 +16,7 @@ from rarecut.lake.csv_tables import read_csv
 from rarecut.lake.days import Days, no_such_partition, rows_of_days
 from rarecut.lake.listing import ReadRequest, list_table
 from rarecut.lake.names import Py4JJavaError, catalog_name, column, explained, is_path, respelt, spark_path
-from rarecut.lake.parquet_tables import read_parquet
+from rarecut.lake.parquet_tables import Part, parts_by_schema, read_parquet
 from rarecut.lake.tables import describe, table_at, table_format
 from rarecut.model.csv_reading import CsvReading
 from rarecut.model.origin import InputTable
@@ -129,9 +129,22 @@ def _read_files(spark: SparkSession, uri: str, csv_options: Mapping[str, object]
     first = listing.parts[0]
     if UNREAD.search(first):
         raise RarecutError(f"{first} is not Parquet, CSV, Delta or Iceberg. Save it as one of those.")
-    if PARQUET.search(first) or files.first_bytes(first, 4) == b"PAR1":
+    if _is_parquet(first):
         return read_parquet(spark, listing.meeting(spark, request), request)
     return read_csv(spark, listing, csv_options, request)
+
+
+def _is_parquet(uri: str) -> bool:
+    return bool(PARQUET.search(uri)) or files.first_bytes(uri, 4) == b"PAR1"
+
+
+def parquet_files(spark: SparkSession, name: str, days: Days, names: Iterable[str]) -> list[list[Part]] | None:
+    """By schema, those that may hold these days. None for any other table, or if folders give one of these columns."""
+    if not is_path(name) or table_format(uri := files.absolute(name)):
+        return None
+    listing = list_table(uri, ReadRequest(days=days))
+    in_folders = {field.name.lower() for field in listing.partitions} & {name.lower() for name in names}
+    return parts_by_schema(spark, listing, days) if _is_parquet(listing.parts[0]) and not in_folders else None
 
 
 def current_state(spark: SparkSession, name: str) -> InputTable:

@@ -21,6 +21,7 @@ from rarecut.lake.names import literal_path, spark_path
 from rarecut.lake.schemas import arrow_schema
 from rarecut.lake.session import WRITING, overridden, setting
 
+READ_SOON = {"parquet.enable.dictionary": "false"}  # finding repeated values costs more than reading them once saves
 Held = TypeVar("Held")
 
 
@@ -73,7 +74,7 @@ def staged(frame: DataFrame, folder: files.Location | None, partitions: Sequence
     """Compute a frame once. Serverless Spark has no cache."""
     with scratch_folder(spark := frame.sparkSession, folder) as path:
         with overridden(spark, WRITING if partitions else {}):
-            frame.write.parquet(spark_path(path), partitionBy=list(partitions) or None)
+            frame.write.options(**READ_SOON).parquet(spark_path(path), partitionBy=list(partitions) or None)
         yield spark.read.schema(frame.schema).parquet(literal_path(path))
 
 

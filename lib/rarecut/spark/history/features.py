@@ -1,5 +1,6 @@
 """History features on Spark: a shuffle for each key, then a compiled pass. Rows carry their features with them."""
 
+import math
 from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import pairwise
@@ -13,14 +14,17 @@ from rarecut.columns.working import KIND
 from rarecut.errors import RarecutError, option
 from rarecut.history import exchange
 from rarecut.history.events import ARRIVAL, MICROS, event_type, joined, require_types, to_events
-from rarecut.history.exchange import SAMPLED_A_BUCKET, Buckets, bucket_rows
+from rarecut.history.exchange import LEAST_BUCKET_ROWS, SAMPLED_A_BUCKET, Buckets, bucket_rows
 from rarecut.history.recipe import Recipe
+from rarecut.history.spill import Spill
 from rarecut.lake.days import HAS_DAYS, TimeColumn
 from rarecut.lake.names import column
 from rarecut.lake.schemas import arrow_schema
 from rarecut.spark.inputs.columns import require_columns
 from rarecut.spark.inputs.keys import require_exact_keys
 from rarecut.spark.workspace import collect_table
+
+TASK_ROWS = 2_000_000
 
 
 def with_history(
@@ -30,17 +34,22 @@ def with_history(
     *,
     size: int | None = None,
     drop: Collection[str] = (),
+    spill: Spill | None = None,
 ) -> DataFrame:
     """The rows' columns, less those to `drop`, then `recipe.names`.
 
     History is `rows` and `past` together, and a row that is in both counts once. Each frame has `recipe.columns` and,
     where it has labels, KIND and ARRIVAL, as `with_known_labels` adds them. The result is lazy and reads each frame
     once. This call only counts the rows, unless given their `size`, and samples their keys: no feature depends on that.
+    A `spill` holds the rest of the past.
     """
     recipe.require_free_names(rows.columns)
-    wanted = _Source.of(rows, recipe, "The table")
-    earlier = None if past is None else _Source.of(past, recipe, "The past")
-    plans = _plan([wanted] if earlier is None else [wanted, earlier], recipe, size)
+    wanted = HistorySource.of(rows, recipe, "The table")
+    earlier = None if past is None else HistorySource.of(past, recipe, "The past")
+    if spill:
+        plans, tasks = [Buckets.beside(spill, key) for key in recipe.passes], min(tasks_for(size or 0), spill.buckets)
+    else:
+        plans, tasks = _plan([wanted] if earlier is None else [wanted, earlier], recipe, size), None
 
     kept = {
         name: field for name, field in zip(wanted.frame.columns, rows.schema, strict=False) if field.name not in drop
@@ -50,7 +59,9 @@ def with_history(
     if earlier is not None:
         pieces = pieces.union(earlier.narrow.mapInArrow(partial(send, inputs=earlier.inputs), exchange.PIECES))
     for here, onward in pairwise(plans):
-        pieces = delivered(pieces).mapInArrow(partial(exchange.pass_on, here=here, onward=onward), exchange.PIECES)
+        pieces = delivered(pieces, tasks).mapInArrow(
+            partial(exchange.pass_on, here=here, onward=onward), exchange.PIECES
+        )
 
     fields = [*kept.values(), *(T.StructField(name, T.FloatType()) for name in recipe.names)]
     names, schema = [field.name for field in fields], T.StructType()
@@ -58,7 +69,7 @@ def with_history(
     distinct = len({name.lower() for name in names}) == len(names)
     for name, field in zip(names if distinct else _safe_names(len(names)), fields, strict=True):
         schema.add(name, field.dataType, metadata=field.metadata)
-    finished = delivered(pieces).mapInArrow(partial(exchange.finish, here=plans[-1], names=schema.names), schema)
+    finished = delivered(pieces, tasks).mapInArrow(partial(exchange.finish, here=plans[-1], names=schema.names), schema)
     return finished if distinct else finished.toDF(*names)
 
 
@@ -76,14 +87,14 @@ def history_time(frame: DataFrame, name: str, timezone: str, field: str = "time"
     return TimeColumn(column(name), held, timezone, name)
 
 
-class _Source(NamedTuple):
+class HistorySource(NamedTuple):
     """A frame under names that `mapInArrow` can take, then MICROS. `inputs` gives those of what history reads."""
 
     frame: DataFrame
     inputs: dict[str, str]
 
     @classmethod
-    def of(cls, frame: DataFrame, recipe: Recipe, table: str) -> "_Source":
+    def of(cls, frame: DataFrame, recipe: Recipe, table: str) -> "HistorySource":
         require_columns(frame, recipe.columns, table)
         micros, names = history_time(frame, recipe.time, recipe.timezone).micros, _safe_names(len(frame.columns))
         raw = [name for name in recipe.columns if name != recipe.time]
@@ -103,7 +114,7 @@ def _safe_names(count: int) -> list[str]:
     return [f"_rarecut_c{place}" for place in range(count)]
 
 
-def _plan(sources: Sequence[_Source], recipe: Recipe, size: int | None) -> list[Buckets]:
+def _plan(sources: Sequence[HistorySource], recipe: Recipe, size: int | None) -> list[Buckets]:
     rows = sum(source.frame.count() for source in sources) if size is None else size
     keys_alone = recipe.model_copy(update={"values": (), "categories": ()})
     samples = [np.empty(0, event_type(keys_alone))]
@@ -115,6 +126,12 @@ def _plan(sources: Sequence[_Source], recipe: Recipe, size: int | None) -> list[
     return [Buckets.plan(recipe, key, rows, joined(samples)) for key in recipe.passes]
 
 
-def delivered(pieces: DataFrame) -> DataFrame:
-    """Each bucket's pieces together, and in order."""
-    return pieces.repartition("bucket").sortWithinPartitions(*exchange.SORT_ORDER)
+def tasks_for(rows: int) -> int:
+    """An even number, as machines have of cores."""
+    return 2 * math.ceil(rows / (2 * TASK_ROWS)) if rows > LEAST_BUCKET_ROWS else 1
+
+
+def delivered(pieces: DataFrame, tasks: int | None = None) -> DataFrame:
+    """Each bucket's pieces together, and in order. Spark would size the `tasks` by the pieces, and not by any spill."""
+    shuffled = pieces.repartition(tasks, "bucket") if tasks else pieces.repartition("bucket")
+    return shuffled.sortWithinPartitions(*exchange.SORT_ORDER)

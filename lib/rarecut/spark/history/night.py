@@ -44,7 +44,15 @@ def with_night_history(
         source.scored if history.recipe.uses_labels else None, rows, model.roles.id, model.policy.rules.prevents
     )
     featured = with_past(
-        rows, read_past, history, model.roles.id, decisions=decisions, counted=counted, has_unique_ids=checks_ids
+        rows,
+        read_past,
+        history,
+        model.roles.id,
+        decisions=decisions,
+        counted=counted,
+        has_unique_ids=checks_ids,
+        scratch=source.scratch if checks_ids else None,
+        read_parquet=partial(source.parquet_past, model),
     )
     if span is None and (count := rows.where(time_column(rows, recipe.time, recipe.timezone).is_undated).count()):
         warnings.warn(no_past(count, recipe.time), RarecutWarning, stacklevel=3)

@@ -13,7 +13,7 @@ from pyspark.sql import types as T
 from rarecut.columns.times import DATE_ALONE, SECONDS_PER_DAY
 from rarecut.columns.working import KIND, LISTED
 from rarecut.errors import RarecutError, RarecutWarning, option
-from rarecut.history.day_counts import DayCount, fold_counts, greatest_counts
+from rarecut.history.day_counts import QUARTER_HOUR, DayCount, fold_counts, greatest_counts
 from rarecut.history.events import ARRIVAL, NEVER
 from rarecut.history.recipe import Recipe, clocks_lost
 from rarecut.lake import read_table
@@ -22,6 +22,7 @@ from rarecut.lake.names import column
 from rarecut.model.csv_reading import CsvReading
 from rarecut.model.roles import LabelRules, StoredHistory
 from rarecut.spark.history.features import history_time, with_history
+from rarecut.spark.history.spilling import ReadParquet, Spiller
 from rarecut.spark.inputs.columns import require_columns
 from rarecut.spark.inputs.days import time_column
 from rarecut.spark.inputs.label_join import (
@@ -41,7 +42,6 @@ from rarecut.spark.inputs.prevented import MARKS, PREVENTED, unless_prevented, w
 USUAL_DAYS = 100  # in a table, which only sets the share of its ids that are searched for repeats
 ReadPast = Callable[[date, date], DataFrame]  # a table that holds at least the rows from one day to another
 IDS_COUNTED_A_DAY = 1_000
-QUARTER_HOUR = 900_000_000
 WRITE_TIMES = "Write times as 2025-01-31 or 2025-01-31T09:30:00."
 
 
@@ -64,11 +64,14 @@ def with_past(
     decisions: DataFrame | None = None,
     counted: Mapping[date, int] | None = None,
     has_unique_ids: bool = False,
+    scratch: str | None = None,
+    read_parquet: ReadParquet = lambda *_: None,
 ) -> Featured:
     """Check the times and labels now; the features are lazy. Of the past, only what the windows reach is read.
 
     Rows that the past holds too, and that have been `counted` by day, need no checking of their own. Rows whose ids
     are checked elsewhere say so, and save a shuffle if they are their own past. `decisions_in` gives `decisions`.
+    Given a `scratch` folder that lasts while the features are computed, the older part of the past is spilled there.
     """
     recipe = history.recipe
     require_columns(rows, recipe.columns)
@@ -82,28 +85,44 @@ def with_past(
         frame = with_decisions(frame, decisions if recipe.uses_labels else None, id, "The past")
         return with_known_labels(frame, recipe, history.labels, label=history.label, id=id, label_table=label_table)
 
-    frames = [labelled(rows)]
+    own = labelled(rows)
     counts_repeats = read_past is None and not has_unique_ids
     if counted and not counts_repeats:
         counts = [{day: DayCount(size) for day, size in counted.items()}]
     elif counts_repeats and id in rows.columns:
         rows_a_day = max(counted.values()) if counted else rows.count() // USUAL_DAYS
-        counts = [count_by_day(recipe, frames[0], id, rows_a_day)]
+        counts = [count_by_day(recipe, own, id, rows_a_day)]
     else:
-        counts = [count_by_day(recipe, frames[0])]
+        counts = [count_by_day(recipe, own)]
     days = [day for day, count in counts[0].items() if count.rows]
-    if read_past and days:
-        span = recipe.first_day_seen(days[0]), days[-1]
-        past = read_past(*span)
+
+    def past_frame() -> DataFrame:
+        assert read_past is not None
+        past = read_past(*(span := (recipe.first_day_seen(days[0]), days[-1])))
         require_columns(past, recipe.columns, "The past")
         require_clocks(recipe, past)
         needed = [name for name in past.columns if name in (id, *history.columns)]
         past = past.where(time_column(past, recipe.time, recipe.timezone).within(*span))
-        frames.append(labelled(past.select(*map(column, needed))))
-        counts.append(count_by_day(recipe, frames[1], id, max(count.rows for count in counts[0].values())))
+        return labelled(past.select(*map(column, needed)))
+
+    spill, past, has_labels = None, None, KIND in own.columns
+    if read_past and days:
+        spiller, rows_a_day = Spiller.of(rows, history, days, scratch), max(count.rows for count in counts[0].values())
+        listed = None
+        if spiller and recipe.uses_labels and label_table is not None:
+            _, listed = _by_id(rows, label_table, recipe, history.labels, history.label, id)
+        if spiller and (read := spiller.from_parquet(read_parquet, id, listed, decisions, _one_id_in(rows_a_day))):
+            (spill, past_counts), has_labels = read, recipe.uses_labels
+        else:
+            past_counts = count_by_day(recipe, past := past_frame(), id, rows_a_day)
+            spill = spiller.from_frame(past, sum(count.rows for count in past_counts.values())) if spiller else None
+            has_labels |= KIND in past.columns
+        counts.append(past_counts)
+        if spiller and spill:  # On most nights, all that is left of the past is the rows themselves.
+            past = None if spill.later == sum((counted or {}).values()) else spiller.later(past or past_frame())
     size = sum(count.rows for by_day in counts for count in by_day.values())
-    featured = with_history(frames[0], recipe, *frames[1:], size=size, drop={KIND, ARRIVAL, *MARKS} - {*rows.columns})
-    return Featured(featured, days, greatest_counts(counts), any(KIND in frame.columns for frame in frames))
+    featured = with_history(own, recipe, past, size=size, drop={KIND, ARRIVAL, *MARKS} - {*rows.columns}, spill=spill)
+    return Featured(featured, days, greatest_counts(counts), has_labels)
 
 
 def require_table(past: object) -> None:
@@ -137,9 +156,8 @@ def with_known_labels(
     if not recipe.uses_labels:
         return frame
     if label_table is not None:
-        return _never_due(
-            unless_prevented(_joined(frame, label_table, recipe, rules, label, id), F.col(LISTED)).drop(LISTED)
-        )
+        joined = with_listed(frame.drop(KIND, ARRIVAL), *_by_id(frame, label_table, recipe, rules, label, id), rules)
+        return _never_due(unless_prevented(joined, F.col(LISTED)).drop(LISTED))
     if label is None or label not in frame.columns:
         return frame
     arrival = {ARRIVAL: arrival_of(frame, recipe.label_time, recipe.timezone, "The table")} if recipe.label_time else {}
@@ -153,9 +171,10 @@ def _never_due(rows: DataFrame) -> DataFrame:
     return rows.withColumn(ARRIVAL, F.when(is_unknown, NEVER).otherwise(F.col(ARRIVAL)))
 
 
-def _joined(
+def _by_id(
     frame: DataFrame, listed: DataFrame, recipe: Recipe, rules: LabelRules, label: str | None, id: str | None
-) -> DataFrame:
+) -> tuple[Column, DataFrame]:
+    """The frame's side of the join, and one entry for each of the label table's ids."""
     listed = without_overruled(listed, id, F.col(KIND) > 0)
     key, listed_key = comparable_ids(frame, listed, id)
     kind = listed_kind(listed, label, rules)
@@ -166,8 +185,7 @@ def _joined(
         arrival = arrival_of(listed, recipe.label_time, recipe.timezone, "The label table")
         first_positive, first_negative = F.min(F.when(kind > 0, arrival)), F.min(F.when(kind == 0, arrival))
         entries.append(F.when(greatest > 0, first_positive).otherwise(first_negative).alias(ARRIVAL))
-    by_id = listed.groupBy(listed_key.alias(JOIN_KEY)).agg(*entries)
-    return with_listed(frame.drop(KIND, ARRIVAL), key, by_id, rules)
+    return key, listed.groupBy(listed_key.alias(JOIN_KEY)).agg(*entries)
 
 
 def count_by_day(recipe: Recipe, frame: DataFrame, id: str | None = None, rows_a_day: int = 0) -> dict[date, DayCount]:
@@ -175,7 +193,7 @@ def count_by_day(recipe: Recipe, frame: DataFrame, id: str | None = None, rows_a
 
     With an `id`, also the ids that repeat. A load that is made twice repeats many, so a sample of a large day shows it.
     """
-    one_in, sampled_id = max(rows_a_day // IDS_COUNTED_A_DAY, 1), F.lit(None).cast("long")
+    one_in, sampled_id = _one_id_in(rows_a_day), F.lit(None).cast("long")
     if id and id in frame.columns:
         hashed = F.xxhash64(column(id))
         sampled_id = F.when(column(id).isNotNull() & (F.pmod(hashed, F.lit(one_in)) == 0), hashed)
@@ -187,13 +205,16 @@ def count_by_day(recipe: Recipe, frame: DataFrame, id: str | None = None, rows_a
     return counts
 
 
+def _one_id_in(rows_a_day: int) -> int:
+    return max(rows_a_day // IDS_COUNTED_A_DAY, 1)
+
+
 def _by_day(
     frame: DataFrame, recipe: Recipe, sampled_id: Column
 ) -> list[tuple[date | None, date | None, int, int, int]]:
     kind = F.col(KIND) if KIND in frame.columns else F.lit(None).cast("long")
     time = history_time(frame, recipe.time, recipe.timezone)
     arrival = F.col(ARRIVAL) if ARRIVAL in frame.columns else F.lit(None).cast("long")
-    # Every zone's days begin on a quarter of an hour, and finding the quarter costs a row less than finding the day.
     arrived = F.when((kind > 0) & (arrival != UNREADABLE_ARRIVAL), arrival)
     totals = {
         "rows": F.count("*"),

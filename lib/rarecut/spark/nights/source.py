@@ -20,13 +20,15 @@ from rarecut.filesystem import files
 from rarecut.lake import Days, read_table
 from rarecut.lake.days import rows_of_days
 from rarecut.lake.names import column
-from rarecut.lake.reading import rows_where
+from rarecut.lake.parquet_tables import Part
+from rarecut.lake.reading import parquet_files, rows_where
 from rarecut.model.version import Model
 from rarecut.spark.history.past import Featured, require_table
 from rarecut.spark.inputs.columns import require_columns
 from rarecut.spark.inputs.days import DayRange, as_arrived, row_day, time_of
 from rarecut.spark.inputs.early_positives import days_of_early_positives
 from rarecut.spark.inputs.sources import repeatable
+from rarecut.spark.workspace import has_workspace, scratch_folder
 from rarecut.store import Store
 from rarecut.training.trained import TrainedModel
 
@@ -58,6 +60,7 @@ class Source:
     date_partition: str | None = None
     past: Any = None
     scored: Any = None
+    scratch: str | None = None
 
     def __post_init__(self) -> None:
         require_table(self.past)
@@ -87,7 +90,12 @@ class Source:
         frames = {name: table for name in ("table", "past") if hasattr(table := getattr(self, name), "sparkSession")}
         with ExitStack() as cleanup:
             same = {name: cleanup.enter_context(repeatable(frame, None, staging)) for name, frame in frames.items()}
-            yield replace(self, **same)
+            scratch = (
+                cleanup.enter_context(scratch_folder(self.spark, staging))
+                if has_workspace(self.spark, staging)
+                else None
+            )
+            yield replace(self, **same, scratch=scratch)
 
     def read(self, model: Model, span: DayRange | None, keep: Sequence[str] = ()) -> Night:
         """The rows of some days by the model's time column and zone, or all rows for None."""
@@ -124,8 +132,21 @@ class Source:
 
     def read_past(self, model: Model, first: date, last: date) -> DataFrame:
         """These days of the past, or else of the whole table."""
-        whole = replace(self, where=None) if self.past is None else Source(self.past, None, self.csv_options)
-        return whole._frame(model, Days(str(model.roles.time), first, last, model.timezone, whole.date_partition))
+        return self._whole_past._frame(model, self._days_of_past(model, first, last))
+
+    def parquet_past(self, model: Model, first: date, last: date) -> list[list[Part]] | None:
+        """The files that `read_past` would read, if they are plain Parquet with the time in one column."""
+        if not (model.history and self._whole_past.is_named) or model.roles.clock:
+            return None
+        names = filter(None, [model.roles.id, *model.history.columns])
+        return parquet_files(self.spark, self._whole_past.name, self._days_of_past(model, first, last), names)
+
+    @property
+    def _whole_past(self) -> "Source":
+        return replace(self, where=None) if self.past is None else Source(self.past, None, self.csv_options)
+
+    def _days_of_past(self, model: Model, first: date, last: date) -> Days:
+        return Days(str(model.roles.time), first, last, model.timezone, self._whole_past.date_partition)
 
     def _frame(self, model: Model, days: Days | None, keep: Sequence[str] = ()) -> DataFrame:
         return as_arrived(self._as_read(model, days, keep), model.roles)
