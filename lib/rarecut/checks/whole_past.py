@@ -41,7 +41,7 @@ class GivenPast:
 
     def faults(self, rows: Events, recipe: Recipe, *, labelled: bool) -> list[Fault]:
         """What the past lacks for these rows, which all have times and may be `labelled` themselves."""
-        first, last = int((times := rows["time"]).min()), int(times.max())
+        first, last = np.sort(times := rows["time"])[[0, -1]].tolist()
         if first - recipe.lookback * SECOND < self.past.forgotten_before:
             message = (
                 f"The predictor has moved on, and forgotten some of the past of {_clock(first, recipe):%Y-%m-%d %H:%M}"
@@ -49,7 +49,8 @@ class GivenPast:
             )
             return [Fault("past", message)]
         faults = _early_end_faults(self.past, times) + _repeat_faults(self._repeats, first, last, recipe)
-        day, is_one_day = _clock(first, recipe).date(), _clock(first, recipe).date() == _clock(last, recipe).date()
+        day = _clock(first, recipe).date()
+        is_one_day = first == last or day == _clock(last, recipe).date()
         if is_one_day and day in self._verdicts:
             return faults + self._verdicts[day]
 
@@ -197,7 +198,9 @@ def _clock(time: int, recipe: Recipe) -> datetime:
 
 
 def _repeat_faults(repeats: Ints, first: int, last: int, recipe: Recipe) -> list[Fault]:
-    if not (count := int(((repeats >= first - recipe.lookback * SECOND) & (repeats <= last)).sum())):
+    if not len(repeats) or not (
+        count := int(((repeats >= first - recipe.lookback * SECOND) & (repeats <= last)).sum())
+    ):
         return []
     message = f"The past has {count:,} row(s) more than once, and history would count each copy. Remove the copies."
     return [Fault("repeated_ids", message)]

@@ -1,7 +1,7 @@
 """Events: the little that history needs to know of a row, as one NumPy record, with its keys as 64-bit codes."""
 
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache
 from typing import TypeAlias
 
 import numpy as np
@@ -32,16 +32,20 @@ MINUS, ZERO = b"-0"
 BINARY_TESTS = pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary
 
 
-@lru_cache(64)
 def event_type(recipe: Recipe) -> np.dtype:
     """`wanted` rows get features. A `copy` only stands in the past of a hot key's later stretch of time.
 
     `keys` are of the `coded_columns`. `risks` are of the `key_columns`, and filled in by the pass over that key.
     """
-    fields = [("time", "i8"), ("keys", "i8", (len(recipe.coded_columns),)), ("values", "f8", (len(recipe.values),))]
-    arrival = [("arrival", "i8")] if recipe.label_time else []
+    return _event_type(len(recipe.coded_columns), len(recipe.values), len(recipe.key_columns), bool(recipe.label_time))
+
+
+@cache
+def _event_type(keys: int, values: int, risks: int, has_arrival: bool) -> np.dtype:
+    fields = [("time", "i8"), ("keys", "i8", (keys,)), ("values", "f8", (values,))]
+    arrival = [("arrival", "i8")] if has_arrival else []
     flags = [("label", "i1"), ("wanted", "?"), ("from_past", "?"), ("copy", "?")]
-    return np.dtype([*fields, *arrival, ("risks", "u2", (len(recipe.key_columns),)), *flags], align=True)
+    return np.dtype([*fields, *arrival, ("risks", "u2", (risks,)), *flags], align=True)
 
 
 def require_types(recipe: Recipe, types: Mapping[str, pa.DataType], table: str = "The table") -> None:
@@ -157,6 +161,13 @@ def _integers(values: pa.Array, null: int) -> Ints:
     return (values.cast(pa.int64()).fill_null(null) if values.null_count else values).to_numpy().astype(np.int64)
 
 
+def text_code(key: str) -> int:
+    """As `key_codes`, of one key text."""
+    text, code = np.frombuffer(key.encode(), np.uint8), np.empty(1, np.int64)
+    _code_text(text, np.array([0, len(text)]), code)
+    return int(code[0])
+
+
 def _text_codes(values: pa.Array) -> Ints:
     text, offsets = from_binary(values.fill_null("") if values.null_count else values, np.dtype(np.uint8))
     codes = np.empty(len(values), np.int64)
@@ -192,7 +203,7 @@ def _mix_into(hashes: Ints, values: Ints) -> None:
 def numbered_from_zero(codes: Ints) -> tuple[Ints, int]:
     """A small number for each distinct code, -1 for NULL, and how many numbers there are."""
     numbers, size = np.empty(len(codes), np.int64), min(4096, 2 << len(codes).bit_length())
-    while (count := _number(codes, np.full((size, 2), NULL), numbers)) < 0:
+    while (count := _number(codes, np.empty((size, 2), np.int64), numbers)) < 0:
         size = min(16 * size, 2 << len(codes).bit_length())
     return numbers, count
 
@@ -201,6 +212,8 @@ def numbered_from_zero(codes: Ints) -> tuple[Ints, int]:
 def _number(codes: Ints, table: Ints, numbers: Ints) -> int:
     """By open addressing, in a table of codes and their numbers. Gives -1 if that is half full."""
     count, mask = 0, len(table) - 1
+    for slot in range(len(table)):
+        table[slot, 0] = NULL
     for row in range(len(codes)):
         code = codes[row]
         slot = (code * MULTIPLIER >> 32) & mask
@@ -254,11 +267,12 @@ def without_overlap(events: Events) -> Events:
     Rows are told apart by what their events hold. Of those alike, as many stay as the side with more of them has.
     """
     from_past = events["from_past"]
-    if from_past.all() or not from_past.any():
-        return events
     times = events["time"]
-    alongside = (times >= times[~from_past].min()) & (times <= times[~from_past].max())
-    if not (alongside & from_past).any():
+    if not 0 < len(own := times[~from_past]) < len(events):
+        return events
+    own.sort()
+    alongside = (times >= own[0]) & (times <= own[-1])
+    if np.count_nonzero(alongside) == len(own):
         return events
     alongside = np.flatnonzero(alongside)
     groups, count = numbered_from_zero(event_hashes(events.take(alongside)))

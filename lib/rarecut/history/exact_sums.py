@@ -13,6 +13,7 @@ from rarecut.compiled import kernel, step
 LIMB_BITS = 32
 LIMB_MASK = (1 << LIMB_BITS) - 1
 MANTISSA_BITS = 53
+MOST_LIMBS = 144  # from the rounding error of the least square to the greatest square
 
 Exponents = NDArray[np.int32]
 
@@ -62,10 +63,8 @@ def _exact_product(left: Floats, right: Floats) -> tuple[Floats, Floats]:
 
 def _window_sums(fractions: Floats, exponents: Exponents, first: Ints, end: Ints) -> tuple[Floats, Floats, Exponents]:
     """With what rounding left out of each sum."""
-    lowest = (int(exponents.min(initial=0)) - MANTISSA_BITS) // LIMB_BITS * LIMB_BITS
-    limbs = np.zeros((int(exponents.max(initial=0)) - MANTISSA_BITS - lowest) // LIMB_BITS + 3, np.int64)
     sums, rests, powers = np.empty(len(first)), np.empty(len(first)), np.empty(len(first), np.int32)
-    _slide(fractions, exponents, first, end, lowest, limbs, sums, rests, powers)
+    _slide(fractions, exponents, first, end, np.empty(MOST_LIMBS, np.int64), sums, rests, powers)
     return sums, rests, powers
 
 
@@ -86,13 +85,16 @@ def _slide(
     exponents: Exponents,
     first: Ints,
     end: Ints,
-    lowest: int,
     limbs: Ints,
     sums: Floats,
     rests: Floats,
     powers: Exponents,
 ) -> None:
-    oldest = added = 0
+    least = greatest = oldest = added = 0
+    for exponent in exponents:
+        least, greatest = min(least, exponent), max(greatest, exponent)
+    lowest = (least - MANTISSA_BITS) // LIMB_BITS * LIMB_BITS
+    limbs = limbs[: (greatest - MANTISSA_BITS - lowest) // LIMB_BITS + 3]
     for row in range(len(first)):
         if first[row] >= added:
             for limb in range(len(limbs)):

@@ -26,7 +26,7 @@ from rarecut.history.events import (
 )
 from rarecut.history.exact_sums import Exponents, window_moments, window_sums
 from rarecut.history.recipe import PREVIOUS, Key, Recipe, window_seconds
-from rarecut.history.timelines import LOG_UNIT, Tallies, Timeline, log_totals, tallies, totals_before, trailing_run
+from rarecut.history.timelines import Tallies, Timeline, log_totals, log_zscores, tallies, totals_before, trailing_run
 
 # Ratios, z-scores and sums end here, so that a past of zeros, of equal values or of huge ones gives nothing infinite.
 LARGEST_RATIO = 1000.0
@@ -82,14 +82,19 @@ def _within(values: Floats, limit: float) -> Floats:
     return np.minimum(np.maximum(values, -limit), limit)
 
 
+def _missing(is_missing: Bools, values: Floats) -> Floats:
+    values[is_missing] = np.nan
+    return values
+
+
 def _remembered(method: Method) -> Method:
     """As `functools.cache`, but the results go with the object."""
 
     @wraps(method)
     def recall(self: Any, *arguments: Any) -> Any:
-        if (call := (method, arguments)) not in self.results:
-            self.results[call] = method(self, *arguments)
-        return self.results[call]
+        if (result := self.results.get(call := (method, arguments))) is None:
+            result = self.results[call] = method(self, *arguments)
+        return result
 
     return recall  # type: ignore[return-value]
 
@@ -131,6 +136,7 @@ class KeyHistory:
         self.results: dict[tuple, Any] = {}
         self.first, self.end = self._edges(self.longest), self._edges(None)
 
+    @_remembered
     def count(self, window: str) -> Ints:
         return self.end - self._edges(window)
 
@@ -139,14 +145,15 @@ class KeyHistory:
 
     def seconds_since_last(self) -> Floats:
         since = (self.rows.times - self.timeline.times[self.end - 1]) / SECOND
-        return np.where(self.end > self.first, since, self.recipe.longest_window)
+        since[self.end == self.first] = self.recipe.longest_window
+        return since
 
     def ratio(self, name: str, window: str) -> Floats:
         sums, powers, counts = self._sums(name, window)
-        return _within(np.ldexp(self._column(name)[self.wanted], -powers) / (sums / counts), LARGEST_RATIO)
+        return _within(np.ldexp(self._own(name), -powers) / (sums / counts), LARGEST_RATIO)
 
     def zscore(self, name: str) -> Floats:
-        known, of_rows = self._values(name), self._column(name)[self.wanted]
+        known, of_rows = self._values(name), self._own(name)
         first, end = self._value_edges(name, self.longest), self._value_edges(name, None)
         sums, powers, counts = self._sums(name, self.longest)
         squares, square_powers = window_sums(known.fractions * known.fractions, 2 * known.exponents, first, end)
@@ -159,9 +166,11 @@ class KeyHistory:
                 moments = window_moments(known.values, first[close], end[close], of_rows[close])
                 means[close], variances[close], gaps[close] = moments
         variances = np.maximum(variances, (self.recipe.least_deviation * means) ** 2)
-        zscores = _within(np.where(gaps == 0, 0, gaps / np.sqrt(variances)), LARGEST_ZSCORE)
-        return np.where(counts > 1, zscores, np.nan)
+        zscores = _within(gaps / np.sqrt(variances), LARGEST_ZSCORE)
+        zscores[gaps == 0] = 0
+        return _missing(counts < 2, zscores)
 
+    @_remembered
     def positive_share(self, window: str) -> Floats:
         return self._positive_share(self._label_edges(window), self._label_edges(None))
 
@@ -182,7 +191,7 @@ class KeyHistory:
         return runs
 
     def is_new(self, other: str) -> Floats:
-        return np.where(self._numbers(other)[0][self.wanted] < 0, np.nan, self._tallies(other, PREVIOUS).same == 0)
+        return _missing(self._own_numbers(other) < 0, (self._tallies(other, PREVIOUS).same == 0) * 1.0)
 
     # Habits
 
@@ -193,7 +202,7 @@ class KeyHistory:
 
     def same_share(self, other: str) -> Floats:
         share = self._tallies(other, PREVIOUS).same / self.count(self.longest)
-        return np.where(self._numbers(other)[0][self.wanted] < 0, np.nan, share)
+        return _missing(self._own_numbers(other) < 0, share)
 
     # Momentum: the sum or the mean of a signal, which gives its total over the recent rows and their number
 
@@ -223,8 +232,9 @@ class KeyHistory:
     def distinct(self, other: str, window: str) -> Ints:
         if window == self.longest:
             return self._tallies(other, PREVIOUS).distinct
-        numbers, count = self._numbers(other)
-        return tallies(numbers, count, numbers[self.wanted], self._edges(window), self.end, self.end).distinct
+        return tallies(
+            *self._numbers(other), self._own_numbers(other), self._edges(window), self.end, self.end
+        ).distinct
 
     def risk(self, other: str) -> Floats:
         totals = totals_before(self.events["risks"][self.order, self.recipe.key_columns.index(other)])
@@ -252,6 +262,10 @@ class KeyHistory:
         return self.fields["values"][:, self.recipe.values.index(name)].take(self.order)
 
     @_remembered
+    def _own(self, name: str) -> Floats:
+        return self._column(name)[self.wanted]
+
+    @_remembered
     def _values(self, name: str) -> _Values:
         timeline = self.timeline.where(present := ~np.isnan(values := self._column(name)))
         return _Values(timeline, values := values if timeline is self.timeline else values[present], *np.frexp(values))
@@ -276,9 +290,7 @@ class KeyHistory:
 
     def _log_zscores(self, usual: Ints, judged: Ints) -> tuple[Floats, Ints]:
         """The sum of the `judged` values' z-scores among the `usual`, and their number. Both are `log_totals`."""
-        mean = usual[:, 1] / usual[:, 0]
-        variance = (usual[:, 2] - usual[:, 1] * mean + (LOG_DEVIATION * LOG_UNIT) ** 2) / usual[:, 0]
-        return (judged[:, 1] - judged[:, 0] * mean) / np.sqrt(variance), judged[:, 0]
+        return log_zscores(usual, judged, LOG_DEVIATION), judged[:, 0]
 
     @_remembered
     def _numbers(self, name: str) -> tuple[Ints, int]:
@@ -289,8 +301,11 @@ class KeyHistory:
 
     @_remembered
     def _tallies(self, name: str, span: str) -> Tallies:
-        numbers, count = self._numbers(name)
-        return tallies(numbers, count, numbers[self.wanted], self.first, self._edges(span), self.end)
+        return tallies(*self._numbers(name), self._own_numbers(name), self.first, self._edges(span), self.end)
+
+    @_remembered
+    def _own_numbers(self, name: str) -> Ints:
+        return self._numbers(name)[0][self.wanted]
 
     @cached_property
     def _labels(self) -> _Labels:

@@ -29,7 +29,7 @@ def history_features(recipe: Recipe, rows: pa.Table, past: pa.Table | Past | Non
 def features_beside(recipe: Recipe, rows: Events, earlier: Events) -> dict[str, np.ndarray]:
     """By name, with NaN for what is missing."""
     events = without_overlap(joined([rows, earlier]))
-    features = {recipe.hour_name: hour_of_day(recipe, rows["time"])}
+    features = {} if recipe.hour_name in recipe.left_out else {recipe.hour_name: hour_of_day(recipe, rows["time"])}
     for key in recipe.passes:
         features.update(zip(recipe.names_of(key), key_features(recipe, key, events), strict=True))
     return features

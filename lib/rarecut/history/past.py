@@ -59,36 +59,42 @@ class Past:
 
     def needed_by(self, rows: Events, recipe: Recipe) -> Events:
         """A copy of those that the recipe's features of these rows depend on."""
-        if not len(times := rows["time"][rows["time"] != NULL]):
+        if not (times := [time for time in rows["time"].tolist() if time != NULL]):
             return self.events[:0]
-        earliest, latest = int(times.min()), int(times.max())
+        earliest, latest = min(times), max(times)
         span = earliest - recipe.lookback * SECOND, latest
-        places = {key: self._sharing(key, rows, *span) for key in recipe.passes}
-        carried = []
+        places = {key: self._sharing(key, self._codes(key, rows), *span) for key in recipe.passes}
+        needed = list(places.values())
         for key, source in recipe.carried_risks:
             theirs = self._events.take(places[key])
             lately = theirs[theirs["time"] >= earliest - window_seconds(recipe.risk_window) * SECOND]
-            carried.append(self._sharing((source,), lately, *span))
-        return self._events.take(np.unique(np.concatenate([*places.values(), *carried])))
+            needed.append(self._sharing((source,), self._codes((source,), lately), *span))
+        needed_once = np.concatenate(needed)
+        needed_once.sort()
+        return self._events.take(needed_once[: _drop_repeats(needed_once)])
 
     def add(self, events: Events, ids: Ints) -> None:
         """One whose id is here already brings at most a positive label, so a retry counts once."""
-        is_new = events["time"] != NULL
-        if (ids != NULL).any():
-            is_first = np.zeros(len(ids), bool)
-            is_first[np.unique(ids, return_index=True)[1]] = True
-            is_new &= (is_first | (ids == NULL)) & ~np.isin(ids, self._ids[self._places_of(events)])
-        if len(again := np.flatnonzero(~is_new & (events["label"] == POSITIVE))):
-            self.set_labels(ids[again], events.take(again))
-        events, ids = events[is_new], ids[is_new]
-        if self._size + len(events) > len(self._events):
-            self._forget(room=len(events))
-        start, self._size = self._size, self._size + len(events)
+        codes = {key: self._codes(key, events) for key in self._last}
+        held = (self._ids[self._sharing(key, codes[key], NULL, self.latest)].tolist() for key in codes)
+        seen, times, new = {id for of_key in held for id in of_key}, events["time"].tolist(), []
+        for place, id in enumerate(ids.tolist()):
+            if times[place] != NULL and (id == NULL or id not in seen):
+                new.append(place)
+            seen.add(id)
+        if len(new) < len(events):
+            again = np.setdiff1d(np.flatnonzero(events["label"] == POSITIVE), new)
+            if len(again):
+                self.set_labels(ids[again], events.take(again))
+            events, ids = events.take(new), ids[new]
+        if self._size + len(new) > len(self._events):
+            self._forget(room=len(new))
+        start, self._size = self._size, self._size + len(new)
         self._events[start : self._size], self._ids[start : self._size] = events, ids
         for key, last in self._last.items():
-            for place, code in enumerate(codes_of(self.recipe, key, events).tolist(), start):
+            for place, code in enumerate((codes[key][row] for row in new), start):
                 self._links[key][place], last[code] = last.get(code, END), place
-        self.latest = max(self.latest, int(events["time"].max(initial=NULL)))
+        self.latest = max([self.latest, *(times[row] for row in new)])
         vars(self).pop("times", None)
 
     def set_labels(self, ids: Ints, labels: Events) -> Bools:
@@ -104,17 +110,14 @@ class Past:
         events["label"][places] = labels["label"]
         return np.isin(ids, held[places])
 
-    def _places_of(self, events: Events) -> Ints:
-        """The places where these events may be already, at whatever time."""
-        return np.concatenate([self._sharing(key, events, NULL, self.latest) for key in self.recipe.keys])
+    def _codes(self, key: Key, events: Events) -> list[int]:
+        return codes_of(self.recipe, key, events).tolist()
 
-    def _sharing(self, key: Key, events: Events, first: int, last: int) -> Ints:
-        """The places of the events from one time to another that share the key with any of these."""
-        codes, newest = set(codes_of(self.recipe, key, events).tolist()) - {NULL}, self._last[key]
-        starts = np.array([newest.get(code, END) for code in codes], np.int64)
-        places = self._found[: _follow(starts, self._links[key], self._found)]
-        times = self._events["time"][places]
-        return places[(times >= first) & (times <= last)]
+    def _sharing(self, key: Key, codes: list[int], first: int, last: int) -> Ints:
+        """The places of the events from one time to another that have any of these codes."""
+        newest = self._last[key]
+        starts = np.array([newest.get(code, END) for code in {*codes} - {NULL}], np.int64)
+        return self._found[: _follow(starts, self._links[key], self._events["time"], first, last, self._found)].copy()
 
     def _forget(self, room: int) -> None:
         if len(times := self.events["time"]):
@@ -145,10 +148,22 @@ def _link(groups: Ints, last: Ints, links: Ints) -> None:
 
 
 @kernel
-def _follow(starts: Ints, links: Ints, found: Ints) -> int:
+def _follow(starts: Ints, links: Ints, times: Ints, first: int, last: int, found: Ints) -> int:
     count = 0
     for place in starts:
         while place != END:
-            found[count], place = place, links[place]
+            if first <= times[place] <= last:
+                found[count] = place
+                count += 1
+            place = links[place]
+    return count
+
+
+@kernel
+def _drop_repeats(ascending: Ints) -> int:
+    count = 0
+    for place in ascending:
+        if count == 0 or place != ascending[count - 1]:
+            ascending[count] = place
             count += 1
     return count

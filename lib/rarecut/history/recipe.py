@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import combinations
 from typing import Any, NamedTuple, Self, TypeAlias
 from zoneinfo import ZoneInfo
@@ -90,13 +90,12 @@ class Recipe(Record):
         recipe._require_distinct_names()
         return recipe
 
-    @property
-    @lru_cache(256)  # noqa: B019 (recipes are small, and few)
+    @cached_property
     def names(self) -> tuple[str, ...]:
         hour = [] if self.hour_name in self.left_out else [self.hour_name]
         return (*(name for key in self.keys for name in self.names_of(key)), *hour)
 
-    @property
+    @cached_property
     def hour_name(self) -> str:
         return f"{self.time}_hour_of_day"
 
@@ -137,16 +136,15 @@ class Recipe(Record):
         needed = tuple(name for name in self.categories if self.made_from([name]).intersection(names))
         return self.model_copy(update={"categories": needed})
 
-    @property
-    @lru_cache(256)  # noqa: B019
+    @cached_property
     def key_columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(name for key in self.keys for name in key))
 
-    @property
+    @cached_property
     def coded_columns(self) -> tuple[str, ...]:
         return (*self.key_columns, *self.categories)
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         """The raw columns that the features need, labels and their arrival times aside."""
         return tuple(dict.fromkeys((self.time, *self.coded_columns, *self.values)))
@@ -155,17 +153,17 @@ class Recipe(Record):
     def uses_labels(self) -> bool:
         return self.label_delay is not None or self.label_time is not None
 
-    @property
+    @cached_property
     def longest_window(self) -> int:
         """In seconds."""
         return window_seconds(self.windows[-1])
 
-    @property
+    @cached_property
     def longest_label_wait(self) -> int:
         """A label that arrives more seconds than this after its row is not used, so that the lookback has an end."""
         return (self.label_delay or 0) * SECONDS_PER_DAY + (self.longest_window if self.label_time else 0)
 
-    @property
+    @cached_property
     def lookback(self) -> int:
         """The seconds of past that a row can see."""
         return self.longest_window + self.longest_label_wait
@@ -208,28 +206,40 @@ class Recipe(Record):
 
     def features_of(self, key: Key) -> tuple[Feature, ...]:
         """Those that one pass over a key gives."""
-        return _features_of(self, key)
+        return self._features[key]
 
-    @property
+    @cached_property
+    def _features(self) -> dict[Key, tuple[Feature, ...]]:
+        return {key: _features_of(self, key) for key in self.keys}
+
+    def __hash__(self) -> int:
+        return hash((self.keys, self.windows, self.categories))
+
+    def __copy__(self) -> Self:
+        """Without what is cached, as `model_copy` goes on to change the fields."""
+        copy = super().__copy__()
+        for name in vars(self).keys() - type(self).model_fields.keys():
+            del vars(copy)[name]
+        return copy
+
+    @cached_property
     def risk_window(self) -> str | None:
         """Risk is a share over this window, summed over it again, which must not reach beyond the longest."""
         fitting = [window for window in self.mean_windows if 2 * window_seconds(window) <= self.longest_window]
         return fitting[-1] if fitting and self.uses_labels else None
 
-    @property
-    @lru_cache(256)  # noqa: B019
+    @cached_property
     def carried_risks(self) -> list[tuple[Key, str]]:
         """Each key that is given the risk of another, with that other's column."""
         return [
             (key, each.arguments[0]) for key in self.keys for each in self.features_of(key) if each.measure == "risk"
         ]
 
-    @property
+    @cached_property
     def risk_sources(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(source for _, source in self.carried_risks))
 
-    @property
-    @lru_cache(256)  # noqa: B019
+    @cached_property
     def passes(self) -> list[Key]:
         """The keys that have work, in an order that has each risk ready before it is carried. There is at least one."""
         sources = [(name,) for name in self.risk_sources]
@@ -274,7 +284,6 @@ class Recipe(Record):
         self.require_free_names(self.columns)
 
 
-@lru_cache(256)
 def _features_of(recipe: Recipe, key: Key) -> tuple[Feature, ...]:
     def feature(ending: str, measure: str, *arguments: str) -> Feature:
         return Feature("_".join((*key, ending)), measure, arguments)

@@ -59,7 +59,7 @@ def tallies(values: Ints, count: int, of_rows: Ints, first: Ints, split: Ints, e
     """Values are numbers below `count`, or -1 for none. No edge may ever fall."""
     out, counts = np.empty((4, len(first)), np.int64), np.zeros((count + 1, 2), np.int32)  # the last is for -1
     _slide_tallies(values, of_rows, first, split, end, counts, out)
-    return Tallies(*out)
+    return Tallies(out[0], out[1], out[2], out[3])
 
 
 def trailing_run(times: Ints, positive: Bools, first: Ints, end: Ints) -> Ints:
@@ -76,6 +76,13 @@ def log_totals(values: Floats) -> Ints:
     return totals
 
 
+def log_zscores(usual: Ints, judged: Ints, deviation: float) -> Floats:
+    """From differences of `log_totals`. The `deviation` counts as one more usual value's."""
+    sums = np.empty(len(usual))
+    _add_zscores(usual, judged, (deviation * LOG_UNIT) ** 2, sums)
+    return sums
+
+
 def totals_before(values: np.ndarray) -> Ints:
     totals = np.zeros(len(values) + 1, np.int64)
     values.cumsum(dtype=np.int64, out=totals[1:])
@@ -84,17 +91,21 @@ def totals_before(values: np.ndarray) -> Ints:
 
 def group_order(groups: Ints, count: int) -> tuple[Ints, Ints]:
     """The stable order that sorts numbers below `count`, and where each number starts in it."""
-    starts = totals_before(np.bincount(groups, minlength=count))
-    order = np.empty(len(groups), np.int64)
-    _place_in_groups(groups, starts.copy(), order)
-    return order, starts
+    order, starts = np.empty(len(groups), np.int64), np.zeros(count + 2, np.int64)
+    _place_in_groups(groups, starts, order)
+    return order, starts[:-1]
 
 
 @kernel
-def _place_in_groups(groups: Ints, next_place: Ints, order: Ints) -> None:
+def _place_in_groups(groups: Ints, starts: Ints, order: Ints) -> None:
+    """Each group's next place is kept where the next group's start belongs, which it becomes."""
+    for group in groups:
+        starts[group + 2] += 1
+    for group in range(2, len(starts)):
+        starts[group] += starts[group - 1]
     for row in range(len(groups)):
-        order[next_place[groups[row]]] = row
-        next_place[groups[row]] += 1
+        order[starts[groups[row] + 1]] = row
+        starts[groups[row] + 1] += 1
 
 
 @kernel
@@ -152,6 +163,14 @@ def _count_runs(times: Ints, positive: Bools, first: Ints, end: Ints, runs: Ints
             if not positive[place] or (start == place > first[row] and times[place] == times[place - 1]):
                 start = place + 1
         seen, runs[row] = end[row], end[row] - max(start, first[row])
+
+
+@kernel
+def _add_zscores(usual: Ints, judged: Ints, square: float, sums: Floats) -> None:
+    for row in range(len(sums)):
+        mean = usual[row, 1] / usual[row, 0]
+        variance = (usual[row, 2] - usual[row, 1] * mean + square) / usual[row, 0]
+        sums[row] = (judged[row, 1] - judged[row, 0] * mean) / np.sqrt(variance)
 
 
 @kernel
