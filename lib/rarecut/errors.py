@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rarecut.credentials import redacted
 
 _on_command_line = False  # for the whole process, as a job's threads write messages too
-SINGULAR_FLAGS = {"bands", "constraints", "segment_constraints", "csv_options"}  # repeated, one value each
+SINGULAR_FLAGS = {"bands", "constraints", "segment_constraints", "csv_options", "rules", "lists"}  # one value each
 
 
 @contextmanager

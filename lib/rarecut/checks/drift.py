@@ -12,6 +12,7 @@ from rarecut.checks.value_profile import chance_shift, magnitude, stability_inde
 from rarecut.columns.keys import key_text
 from rarecut.model.profile import Health, Profile, ValueProfile
 from rarecut.policies import Policy
+from rarecut.policies.policy import PASS
 from rarecut.thresholds import ScoreHistogram, Threshold
 
 # Bands narrow towards the top, where the rare class is and where deciles would see nothing.
@@ -71,13 +72,16 @@ def compare(
 
 
 def compare_parts(policy: Policy, alerts: Mapping[Any, float], weight: float, rows: int) -> dict[str, Any]:
-    """The drift of each band's and each segment's alerts, as shares of all rows.
+    """The drift of each rule's alerts, and of the cuts' in each band and segment, as shares of all rows.
 
-    `alerts` are their weights by ("band", name) and ("segment", name), among `rows` rows of that total `weight`.
+    `alerts` are their weights by ("rule", text), ("band", name) and so on, among `rows` rows of that total `weight`.
     """
     drift: dict[str, Any] = {}
-    parts: list[tuple[str, str | None, float]] = [("band", tuned.band, tuned.alerts) for tuned in policy.bands]
-    parts += [("segment", tuned.segment, tuned.alerts) for tuned in policy.segments]
+    parts: list[tuple[str, str | None, float]] = [
+        ("band", tuned.band, tuned.alerts - tuned.rule_alerts) for tuned in policy.bands
+    ]
+    parts += [("segment", tuned.segment, tuned.alerts - tuned.rule_alerts) for tuned in policy.segments]
+    parts += [("rule", tuned.rule, tuned.alerts) for tuned in policy.by_rule if tuned.action != PASS]
     for part, name, tuned_alerts in parts:
         key = key_text(name) if part == "segment" and name is not None else name
         before, now = tuned_alerts / policy.rows, alerts.get((part, key), 0) / weight

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from rarecut.checks.promotion import Comparison
+from rarecut.policies.policy import RuleFigures
 from rarecut.record import Record
 
 
@@ -133,6 +134,8 @@ class EvaluationFigures(PeriodFigures):
     version: int | None = None
     bands: list[BandAlerts] = Field(default_factory=list)
     segments: list[SegmentAlerts] = Field(default_factory=list)
+    rules: list[RuleFigures] = Field(default_factory=list)
+    unusual: RuleFigures | None = None
     intervals: Intervals = Field(default_factory=dict)
     by: str | None = None
     groups: list[GroupFigures] = Field(default_factory=list)

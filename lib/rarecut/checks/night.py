@@ -65,14 +65,15 @@ def repeated_id_faults(id: str, count: int, example: str, is_estimate: bool, day
     yield Fault("repeated_ids", message, days=(str(day),) if day else ())
 
 
-def alert_faults(alert_rate: Mapping[str, float], rows: int) -> Iterator[Fault]:
-    """Far more alerts than the cut was tuned for. Alerts come in runs, so their count is negative binomial."""
+def alert_faults(alert_rate: Mapping[str, Any], rows: int) -> Iterator[Fault]:
+    """Far more alerts than the cut, or a rule, gave in tuning. They come in runs, as a negative binomial count."""
     expected, raised = alert_rate["training"] * rows, alert_rate["now"] * rows
     if raised < max(ALERT_RATIO * expected, FEW_ALERTS):
         return
     if betainc(raised, max(expected, 1) / (ASSUMED_DISPERSION - 1), 1 - 1 / ASSUMED_DISPERSION) < CHANCE:
+        cause = f"match the rule {alert_rate['rule']!r}" if "rule" in alert_rate else "pass the cut"
         message = (
-            f"{raised:,.0f} rows pass the cut, where about {expected:,.0f} are usual. Look into it: that may be an "
+            f"{raised:,.0f} rows {cause}, where about {expected:,.0f} are usual. Look into it: that may be an "
             "attack. If it lasts, retune."
         )
         yield Fault("alerts", message, severity="changed")

@@ -25,6 +25,7 @@ from rarecut.policies import Policy, PolicyRules
 from rarecut.policies.cells import NEW_CELLS, SegmentHistogram
 from rarecut.policies.prevented import BandOutcomes, staying_cuts
 from rarecut.policies.rows import CLUSTER_FOLDS, CLUSTERS, TALLIES, PolicyRows, Trial
+from rarecut.policies.ruled import all_alerts
 from rarecut.policies.search import best_cuts
 from rarecut.policies.tuning import TunedPolicy, as_cut, count_cells, tune_policy
 from rarecut.record import Record
@@ -104,11 +105,11 @@ def segment_faults(where: str, named: set[str], of_time: set[str | None]) -> lis
 def screen_caution(model: Model) -> str | None:
     """Rows that the screen stops are ranked by its trees alone, so the alerts should lie well inside the rest."""
     screen = model.scorer.screen if model.scorer else None
-    if screen is None or screen.has_room_for(model.alerts_per_row):
+    if screen is None or screen.has_room_for(model.cut_alerts_per_row):
         return None
     return (
-        f"This goal has outgrown the screen: it flags {model.alerts_per_row:.2%} of rows, and the model searches only "
-        f"{screen.share:.2%}, so the neighbours have little say in which. Train again with this goal."
+        f"This goal has outgrown the screen: it flags {model.cut_alerts_per_row:.2%} of rows, and the model searches "
+        f"only {screen.share:.2%}, so the neighbours have little say in which. Train again with this goal."
     )
 
 
@@ -133,10 +134,12 @@ def judge(
     rules: PolicyRules,
     prevented: Sequence[BandOutcomes] = (),
     unweighted: PolicyRows | None = None,
+    as_before: PolicyRows | None = None,
 ) -> tuple[TunedPolicy, Comparison]:
     """The best policy of rows that have clusters, and whether it should replace the current one.
 
-    A `prevented` band with no evidence keeps its cut. `unweighted` is as for `tune_policy`.
+    A `prevented` band with no evidence keeps its cut. `unweighted` is as for `tune_policy`. Where the current policy
+    has other rules or segments, `as_before` are the same rows with those.
     """
     earlier = current.policy.rules
     new_bounds = rules.segment_constraints != earlier.segment_constraints
@@ -156,18 +159,18 @@ def judge(
     logging.getLogger(__name__).info("Comparing it with the current cut")
 
     if rules.ranks_by_loss:  # the curve is tuned too, so no row is ranked by one that saw its label
-        ranked = as_cut(rows.by_expected_loss(*([curve] if curve else _fold_curves(rows, tuned))), rules, None)
-        cells = count_cells(ranked, rules)
-    else:
-        ranked, cells = as_cut(rows, rules, None), tuned.cells
-    trials = list(_retuned_folds(ranked, replace(tuned, cells=cells), goal, current.seed, staying))
-    if earlier.ranks_by_loss or rules.ranks_by_loss:  # each policy then ranks the rows in its own way
+        rows_ranked = rows.by_expected_loss(*([curve] if curve else _fold_curves(rows, tuned)))
+    ranked = as_cut(rows_ranked if rules.ranks_by_loss else rows, rules, None)
+    left = ranked.parted()[0] if rules.rules else ranked
+    cells = count_cells(left, rules) if rules.ranks_by_loss else tuned.cells
+    trials = list(_retuned_folds(left, replace(tuned, cells=cells), goal, current.seed, staying))
+    if earlier.ranks_by_loss or rules.ranks_by_loss or as_before:  # each policy then sees the rows in its own way
         # Where cases are new, the current cut is counted in them too, or its figures would have other totals.
         units = earlier.model_copy(update={"case": rules.case})
-        now = as_cut(rows, units, current.probability).alerts([Trial(current.policy)], "cluster")
-        retuned = ranked.alerts(trials, "cluster") if trials else now[:0]
+        now = all_alerts(as_cut(as_before or rows, units, current.probability), [Trial(current.policy)], "cluster")
+        retuned = all_alerts(ranked, trials, "cluster") if trials else now[:0]
     else:
-        both = ranked.alerts([Trial(current.policy), *trials], "cluster")
+        both = all_alerts(ranked, [Trial(current.policy), *trials], "cluster")
         now, retuned = both.filter(pc.field("trial") == 0), both.filter(pc.field("trial") > 0)
     before, after = _by_cluster(now, current.policy), _by_cluster(retuned, tuned.policy)
     # A fold for which the others allow no policy counts for neither side.
@@ -177,10 +180,10 @@ def judge(
     nothing, objective = Outcomes.of_bins(tuned.histogram)[0], parse_measure(goal.measure).of
     old, new, is_gain = _gain(before, after, nothing, objective, current.seed)
     is_comparable = _shape(earlier) == _shape(rules)
-    broken = dict(_broken(now, before.sum(axis=2), nothing, tuned.policy, goal)) if is_comparable else {}
+    broken = dict(_broken(now, nothing, tuned.policy, goal)) if is_comparable else {}
     if broken:
         verdict = "constraint_restored"
-    elif earlier != rules:
+    elif earlier.model_dump_json() != rules.model_dump_json():  # as stored, with no credentials
         verdict = "policy_changed"
     else:
         verdict = "gain" if is_gain else "no_gain"
@@ -242,7 +245,7 @@ def _gain(
 
 
 def _shape(rules: PolicyRules) -> tuple[object, ...]:
-    return rules.band_names, rules.segment, rules.case, rules.rank_by
+    return rules.band_names, rules.segment, rules.case, rules.rank_by, rules.rules
 
 
 def _fold_curves(rows: PolicyRows, tuned: TunedPolicy) -> Iterator[ProbabilityCurve]:
@@ -260,7 +263,7 @@ def _retuned_folds(
     rows: PolicyRows, tuned: TunedPolicy, goal: Goal, seed: int, staying: Policy | None
 ) -> Iterator[Trial]:
     """For each fold, the best policy of the others. One pass counts them all."""
-    pooled, rules = tuned.histogram, tuned.policy.rules
+    pooled, rules = tuned.cells.pooled, tuned.policy.rules
     deepest = max(DEPTH * pooled.rows[pooled.high >= tuned.policy.lowest_cut].sum(), LEAST_ROWS)
     covered = pooled.rows.cumsum() - pooled.rows < deepest
     ranges = ScoreRanges([(float(pooled.low[covered][-1]), np.inf)], _edges(tuned))
@@ -276,14 +279,15 @@ def _retuned_folds(
         others = counted.cells._replace(bin=bins, sums=scaled, heaviest=counted.cells.heaviest * scale)
         cells = tuned.cells.replaced(covered, counted._replace(cells=others), sums[ROWS, folds == fold].sum())
         try:
-            yield Trial(best_cuts(cells, goal, rules, None, seed, tuned.threshold.dispersion, staying).policy(), fold)
+            best = best_cuts(cells, goal, rules, None, seed, tuned.threshold.dispersion, staying, tuned.ruled)
+            yield Trial(best.policy(), fold)
         except RarecutError:  # a class is missing, or too small for the confidence or the bounds
             continue
 
 
 def _edges(tuned: TunedPolicy) -> Floats:
     """Of the bins to tune the folds in, which are finest near the shared cuts."""
-    pooled, cuts = tuned.histogram, np.array(tuned.policy.shared)
+    pooled, cuts = tuned.cells.pooled, np.array(tuned.policy.shared)
     each_side = max(min(MOST_EDGES, NEW_CELLS // len(tuned.cells.names)) // (2 * len(cuts)), 25)
     places = np.concatenate([places_around(pooled, np.sum(pooled.low > t) + p, each_side) for t, p in cuts])
     bins = np.minimum(places.astype(np.int64), len(pooled.low) - 1)
@@ -296,24 +300,23 @@ def _edges(tuned: TunedPolicy) -> Floats:
 
 
 def _by_cluster(alerts: pa.Table, policy: Policy) -> Floats:
-    """(bands, tallies, clusters), each band with those before it."""
-    sums = np.zeros((len(policy.shared), len(TALLIES), CLUSTERS))
+    """(bands, tallies, clusters), each band with those before it, and with the alerts of rules that are in none."""
+    sums, bands = np.zeros((len(policy.shared), len(TALLIES), CLUSTERS)), alerts["band"].to_numpy().clip(0)
     for tally, name in enumerate(TALLIES):
-        np.add.at(sums[:, tally], (alerts["band"].to_numpy(), alerts["cluster"].to_numpy()), alerts[name].to_numpy())
+        np.add.at(sums[:, tally], (bands, alerts["cluster"].to_numpy()), alerts[name].to_numpy())
     return sums.cumsum(axis=0)
 
 
-def _broken(
-    alerts: pa.Table, by_band: Floats, nothing: Outcomes, tuned: Policy, goal: Goal
-) -> Iterator[tuple[str, float]]:
+def _broken(alerts: pa.Table, nothing: Outcomes, tuned: Policy, goal: Goal) -> Iterator[tuple[str, float]]:
     """Each bound that these alerts break, and what they gave. `tuned` knows the totals of each segment."""
-    rules, added = tuned.rules, np.diff(by_band, axis=0, prepend=0)
+    rules, tallies = tuned.rules, np.array([alerts[name].to_numpy() for name in TALLIES], np.float64)
     if tuned.bands and tuned.bands[-1].stays:  # no cut can move to restore one
         return
-    parts = [("", goal.limits, replace(nothing, flagged=by_band[-1]))]
+    parts = [("", goal.limits, replace(nothing, flagged=tallies.sum(axis=1)))]
     for band, of_band in enumerate(tuned.bands):
         if not of_band.stays:
-            parts.append((f"{of_band.band}: ", rules.band_limits[band], replace(nothing, flagged=added[band])))
+            own = replace(nothing, flagged=tallies @ (alerts["band"].to_numpy() == band))
+            parts.append((f"{of_band.band}: ", rules.band_limits[band], own))
     summed = alerts.group_by("segment").aggregate([(name, "sum") for name in TALLIES]).to_pylist()
     flagged = {row["segment"]: np.array([row[f"{name}_sum"] for name in TALLIES]) for row in summed}
     for figures in tuned.segments:

@@ -11,6 +11,7 @@ AMOUNT = "_rarecut_amount"  # the money at stake, where a column is named for it
 DAY = "_rarecut_day"  # date, in the model's zone, where the time column has days
 SEGMENT = "_rarecut_segment"  # the segment column as it is, where a policy has one
 CASE = "_rarecut_case"  # long: a hash of the case, null for none
+RULE = "_rarecut_rule"  # int: the precedence of the rule that decides the row: above 0 to alert, below to pass, or 0
 CLUSTER = "_rarecut_cluster"  # int: rows that may repeat each other's evidence share one
 FINGERPRINT = "_rarecut_fingerprint"  # long: by which a scorer with no days knows its training rows again
 MATURED = "_rarecut_matured"  # boolean: the row is old enough for its label to have arrived

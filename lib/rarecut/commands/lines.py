@@ -20,6 +20,7 @@ from rarecut.report.wording import (
     percent,
     prevented_facts,
     rate_within,
+    rule_facts,
     training_facts,
 )
 from rarecut.scoring.decision_record import DecisionRecord
@@ -63,7 +64,9 @@ def train_lines(model: Model, reason: str, settings: flags.Train) -> Lines:
     else:
         if summary.held_out:
             yield entry("tested", held_out_test(model.evidence["held_out"], with_interval=False))
+        yield from told(rule_facts(model.policy.by_rule))
         yield entry("expect", rates(model.threshold, "case" if model.policy.rules.case else "row"))
+        yield from _unusual_lines(model)
     if model.scorer and (screen := model.scorer.screen) and screen.dismisses:
         yield entry("searches", f"{percent(screen.share, 2)} of rows; small trees score the rest")
     else:
@@ -138,6 +141,7 @@ def evaluate_lines(figures: EvaluationFigures) -> Lines:
         )
     if figures.quiet:
         yield entry("quiet", f"{count(figures.quiet, 'case')} had an alert already, and count as caught")
+    yield from told(rule_facts(figures.rules, figures.unusual))
     for band in figures.bands:
         yield entry("band", f"{band.band}: {_alerts(band)}")
         if actions := band.actions:
@@ -175,6 +179,7 @@ def backtest_lines(summary: BacktestSummary) -> Lines:
     if stopped := summary.prevented:
         yield entry("prevented", f"the outcomes of {count(stopped.rows, 'row')}; {stopped.controls:,} were let through")
     yield entry("alerts", alert_load(summary))
+    yield from told(rule_facts(summary.rules, summary.unusual))
     sides = {
         "in all": summary.total,
         "rarecut": summary.rarecut,
@@ -235,6 +240,7 @@ def cut_lines(model: Model) -> Lines:
     if rules.case:
         quiet = f", then none for {count(rules.quiet_days, 'day')}" if rules.quiet_days else ""
         yield entry("cases", f"one alert a day for each {rules.case}{quiet}")
+    yield from told(rule_facts(policy.by_rule))
     shared = " (the shared cut)" if policy.by_segment else ""
     for band in policy.bands:
         yield entry("band", f"{band.band}: {cut_rule(band.t, band.p, ranked)}{shared}; {_alerts(band)}")
@@ -255,6 +261,12 @@ def cut_lines(model: Model) -> Lines:
     yield entry("expect", rates(threshold, "case" if rules.case else "row"))
     if daily := threshold.intervals.get("alerts_in_a_day"):
         yield entry("a day", f"{daily[0]:,.0f} to {daily[1]:,.0f} alerts, on 19 days in 20")
+    yield from _unusual_lines(model)
+
+
+def _unusual_lines(model: Model) -> Lines:
+    if unusual := model.policy.rules.unusual:
+        yield entry("unusual", f"{count(unusual, 'more alert')} a day, on the rows least like any normal one")
 
 
 def rates(figures: Threshold | EvaluationFigures, unit: str) -> str:

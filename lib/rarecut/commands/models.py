@@ -88,7 +88,9 @@ def _cells(model: Model | None, entry: dict[str, Any]) -> tuple[str, str, str, s
     threshold, rules, unsound = model.threshold, model.policy.rules, entry["unsound"]
     parts = [
         ", ".join([f"{threshold.measure} = {number(threshold.value)}", *model.goal.constraints]),
+        count(len(rules.rules), "rule") if rules.rules else None,
         *rules.bands,
+        f"{rules.unusual} unusual" if rules.unusual else None,
         rules.segment and f"segment {rules.segment}",
         rules.case and f"case {rules.case}",
         "by expected loss" if rules.ranks_by_loss else None,

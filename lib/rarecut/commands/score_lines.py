@@ -1,10 +1,13 @@
 """The summary of `rarecut score`, as a few lines for people."""
 
+from collections import Counter
+from collections.abc import Iterable
 from operator import itemgetter
 from typing import Any
 
 from rarecut.checks.drift import real_shift
-from rarecut.commands.console import SEGMENTS_SHOWN, Lines, entry, listed
+from rarecut.commands.console import SEGMENTS_SHOWN, Lines, entry, listed, told
+from rarecut.policies.policy import UNUSUAL
 from rarecut.report.wording import count, percent
 from rarecut.spark.nights.summary import NightSummary, RunSummary
 
@@ -33,6 +36,9 @@ def _backfill_lines(run: RunSummary) -> Lines:
     alerts = [night.alerts.flagged for night in run.nights]
     capped = _capped(sum(night.alerts.capped for night in run.nights))
     yield entry("flagged", f"{sum(alerts):,}, or {min(alerts):,} to {max(alerts):,} a day{capped}")
+    if unusual := sum((night.alerts.actions or {}).get(UNUSUAL, 0) for night in run.nights):
+        yield entry("unusual", f"{unusual:,} of them")
+    yield from _rule_lines(run.nights)
     yield from listed("no rows", list(map(str, run.empty_days)))
     if replaced := sum(night.replaced is not None for night in run.nights):
         yield entry("replaced", f"{count(replaced, 'day')} that had been published")
@@ -44,11 +50,13 @@ def _night_lines(night: NightSummary) -> Lines:
         yield f"No row{day} is new."
         return
     yield f"Scored {count(night.rows, 'new row' if night.added else 'row')}{day} with version {night.version}."
-    tuned = f" (tuned for {percent(night.drift['alert_rate']['training'])})" if night.drift else ""
+    whose = "the cuts " if alerts.rules or UNUSUAL in (alerts.actions or ()) else ""
+    tuned = f" ({whose}tuned for {percent(night.drift['alert_rate']['training'])})" if night.drift else ""
     yield entry(
         "flagged", f"{alerts.flagged:,}, or {percent(alerts.flagged / night.rows)}{tuned}{_capped(alerts.capped)}"
     )
     yield from listed("bands", [f"{name} {flagged:,}" for name, flagged in (alerts.actions or {}).items()])
+    yield from _rule_lines([night])
     busiest = (alerts.segments or [])[:SEGMENTS_SHOWN]
     yield from listed("segments", [f"{'(none)' if name is None else name} {flagged:,}" for name, flagged in busiest])
     if alerts.same_case is not None:
@@ -71,6 +79,13 @@ def _night_lines(night: NightSummary) -> Lines:
     if earlier := night.replaced:
         rows, raised = count(earlier.rows, "row"), count(earlier.alerts, "alert")
         yield entry("replaced", f"{rows} with {raised}, by version {earlier.version}")
+
+
+def _rule_lines(nights: Iterable[NightSummary]) -> Lines:
+    decided = Counter[str]()
+    for night in nights:
+        decided.update(night.alerts.rules or {})
+    yield from told(("rule", f"{rule} decided {count(rows, 'row')}") for rule, rows in decided.items())
 
 
 def _capped(alerts: int) -> str:

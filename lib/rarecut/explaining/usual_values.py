@@ -1,6 +1,7 @@
 """A feature's value as a person reads it, and what is usual among normal rows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -10,7 +11,9 @@ import pyarrow as pa
 from rarecut.arrays import Floats
 from rarecut.columns.times import SECONDS_PER_DAY
 from rarecut.features import FeatureSpace, input_name
+from rarecut.features.axes import Axis
 from rarecut.features.inputs import InputType, category_codes
+from rarecut.lookalikes.plain_space import PlainAxis
 
 USUAL_QUANTILES = (0.1, 0.9)
 FREQUENT = 0.05
@@ -89,8 +92,12 @@ class Feature:
 
 def features_of(space: FeatureSpace) -> list[Feature]:
     """Those that the space's distances depend on."""
+    return features_on(space, space.axes)
+
+
+def features_on(space: FeatureSpace, on: Sequence[Axis | PlainAxis]) -> list[Feature]:
     axes: dict[tuple[int, int | None], list[int]] = {}
-    for place, axis in enumerate(space.axes):
+    for place, axis in enumerate(on):
         element = axis.signal if space.inputs[axis.input].type == "array" else None
         axes.setdefault((axis.input, element), []).append(place)
     return [

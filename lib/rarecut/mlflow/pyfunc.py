@@ -98,7 +98,9 @@ def output_types(model: Model) -> dict[str, str]:
     optional = {
         "probability": model.probability and "double",
         "expected_loss": rules.ranks_by_loss and "double",
-        "action": rules.bands and "string",
+        "novelty": rules.unusual and "double",
+        "action": rules.has_actions and "string",
+        "rule": rules.rules and "string",
         "reasons": model.scorer and EXAMPLES in model.scorer.files and "string",
     }
     always = {"score": "double", "flag_probability": "double", "flagged": "boolean", "score_status": "string"}

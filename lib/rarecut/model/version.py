@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from rarecut.features import FeatureSpace
+from rarecut.lookalikes.novelty import Novelty
 from rarecut.lookalikes.regions import Lookalikes
 from rarecut.model.csv_reading import CsvReading
 from rarecut.model.origin import Origin
@@ -59,6 +60,7 @@ class StoredScorer(Record):
     screen: Screen | None = None
     trained_rows: TrainedRows | None = None
     lookalikes: Lookalikes | None = None
+    novelty: Novelty | None = None
     files: dict[str, str]
     folder: str = Field(default="", exclude=True)
 
@@ -130,6 +132,16 @@ class Model(Record):
         if not self.policy.rules.case:
             return cut.alert_rate
         return cut.alert_rate * (cut.tn + cut.fp + cut.fn + cut.tp + cut.unlabelled) / self.policy.rows
+
+    @property
+    def cut_alerts_per_row(self) -> float:
+        """The same, without the rules' alerts."""
+        if not (spent := sum(rule.alerts for rule in self.policy.by_rule)):
+            return self.alerts_per_row
+        cut = self.threshold
+        return self.alerts_per_row * max(
+            1 - spent / (cut.alert_rate * (cut.tn + cut.fp + cut.fn + cut.tp + cut.unlabelled)), 0.0
+        )
 
     @property
     def column_types(self) -> dict[str, str]:

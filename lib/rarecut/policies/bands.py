@@ -4,7 +4,7 @@ Here and in the modules that search, a rule is its `shares`: of each cell, the p
 they are 1, then perhaps a fraction, and then 0. One cut is one band without bounds of its own.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from rarecut.arrays import Bools, Floats
 from rarecut.policies.cells import SegmentHistogram
-from rarecut.policies.policy import Policy, PolicyRules
+from rarecut.policies.policy import REVIEW, Policy, PolicyRules
+from rarecut.policies.ruled import Ruled
 from rarecut.thresholds.goal import BUDGETS, Constraint, Goal
 from rarecut.thresholds.measures import ALERTS, CAUGHT, REVIEWS, TP, Outcomes, parse_measure
 from rarecut.thresholds.sweep import Problem, Rule, Sweep, sweep_curve
@@ -32,12 +33,30 @@ class JointConstraint(Constraint):
         return self.fixed.plus(outcomes).fraction(self.quantity)
 
 
+class Spent(NamedTuple):
+    """The tallies of the rules' alerts: of all, (5, bands) and (5, segments). Last, of each segment's ruled rows."""
+
+    overall: Floats
+    by_band: Floats
+    by_segment: Floats
+    segment_totals: Floats
+
+    @classmethod
+    def of(cls, ruled: Ruled | None, bands: int, segments: Sequence[str | None]) -> Self:
+        if ruled is None:
+            return cls(np.zeros(5), np.zeros((5, bands)), *np.zeros((2, 5, len(segments))))
+        of_bands = np.array([ruled.with_action(name) for name in ruled.rules.band_names or [REVIEW]]).T
+        of_segments = np.array([ruled.in_segment(name) for name in segments]).T
+        chosen = ruled.alerting, of_bands, of_segments & ruled.alerting[:, None], of_segments
+        return cls(*map(ruled.tallies, chosen))
+
+
 @dataclass(frozen=True)
 class PolicyProblem:
     """`whole` is the problem of all bands together. The bounds of `bands` and `segments` are as confidence leaves them.
 
     `gain` and `cost` name the tallies by whose ratio segments share the alerts. `staying` has the cuts of the first
-    bands, if those are not to be tuned.
+    bands, if those are not to be tuned. The cells lack the `ruled` rows, which every bound and figure counts.
     """
 
     goal: Goal
@@ -48,7 +67,9 @@ class PolicyProblem:
     nothing: Outcomes
     gain: int
     cost: int
+    spent: Spent
     staying: Policy | None = None
+    ruled: Ruled | None = None
 
     @classmethod
     def of(
@@ -58,8 +79,10 @@ class PolicyProblem:
         cells: SegmentHistogram,
         dispersion: float = 1.0,
         staying: Policy | None = None,
+        ruled: Ruled | None = None,
     ) -> Self:
-        histogram, whole = cells.pooled, Problem.pose(goal, cells.pooled)
+        histogram = ruled.around(cells.pooled) if ruled else cells.pooled
+        whole = Problem.pose(goal, histogram)
         limits = iter(promised([*goal.limits, *sum(rules.band_limits, ())], goal.confidence, histogram, dispersion))
         whole = replace(whole, constraints=tuple(next(limits) for _ in goal.limits))
         bands = [tuple(next(limits) for _ in band) for band in rules.band_limits]
@@ -69,7 +92,17 @@ class PolicyProblem:
         segments = [[surer.get(limit, limit) for limit in rules.limits_of(name)] for name in cells.names]
         gain = CAUGHT if parse_measure(goal.measure).needs_amounts else TP
         cost = ALERTS if any(limit.quantity in BUDGETS for limit in (*goal.limits, *rules.limits)) else REVIEWS
-        return cls(goal, rules, whole, bands, segments, Outcomes.of_bins(histogram)[0], gain, cost, staying)
+        nothing, spent = Outcomes.of_bins(histogram)[0], Spent.of(ruled, len(bands), cells.names)
+        if ruled:
+            ruled.require_room("", ruled.alerting, nothing, goal.limits, whole.constraints)
+            for name, asked, kept in zip(rules.band_names, rules.band_limits, bands, strict=False):
+                ruled.require_room(f" in the band {name!r}", ruled.with_action(name), nothing, asked, kept)
+            totals = (cells.by_segment(cells.steps) + spent.segment_totals).T
+            for segment, bounds, total in zip(cells.names, segments, totals, strict=True):
+                if bounds:
+                    own, where = replace(nothing, totals=total), f" in the segment {segment!r}"
+                    ruled.require_room(where, ruled.in_segment(segment), own, rules.limits_of(segment), bounds)
+        return cls(goal, rules, whole, bands, segments, nothing, gain, cost, spent, staying, ruled)
 
     @property
     def first_tuned(self) -> int:
@@ -86,9 +119,13 @@ class PolicyProblem:
     def outcome(self, flagged: Floats) -> Outcomes:
         return replace(self.nothing, flagged=flagged)
 
+    def in_all(self, flagged: Floats) -> Outcomes:
+        """Of the cuts' alerts and the rules' together."""
+        return self.outcome(flagged + self.spent.overall)
+
     def problem(self, band: int, earlier: Floats, fixed: Floats, more: Iterable[Constraint] = ()) -> Problem:
         """What to add to a band that has `fixed` already, after bands that flag `earlier`. Both are tallies."""
-        alone, together = self.outcome(fixed), self.outcome(earlier + fixed)
+        alone, together = self.outcome(fixed + self.spent.by_band[:, band]), self.in_all(earlier + fixed)
         constraints = [JointConstraint(limit.quantity, limit.bound, alone) for limit in self.bands[band]]
         overall = self.binding(band, self.whole.constraints)
         constraints += [JointConstraint(limit.quantity, limit.bound, together) for limit in overall]
@@ -126,6 +163,9 @@ class SegmentBounds:
         starts = np.roll(ends, 1, axis=1)
         starts[:, cells.first[:-1]] = 0
         totals = ends[:, cells.first[1:] - 1][:, cells.segment]
+        if posed.ruled:
+            spent, ruled = (each[:, cells.segment] for each in (posed.spent.by_segment, posed.spent.segment_totals))
+            starts, ends, totals = starts + spent, ends + spent, totals + ruled
         start, end = (Outcomes(flagged, totals, posed.nothing.days) for flagged in (starts, ends))
         divisible: Bools = ~cells.mixed & posed.whole.coin
         for quantity, is_minimum in bounded.items():

@@ -43,6 +43,11 @@ class BandOutcomes:
         return self.unknown.weight + self.verdicts.weight + self.controls.weight
 
     @property
+    def is_rule(self) -> bool:
+        """A rule's rows are counted apart, under its text, as no control row stands for them."""
+        return ":" in self.band
+
+    @property
     def has_evidence(self) -> bool:
         """Verdicts that only ever confirm a fraud say nothing of the rows that they leave out."""
         most_are_judged = self.verdicts.negative.rows > 0 and self.verdicts.weight >= self.unknown.weight
@@ -110,7 +115,13 @@ def staying_cuts(current: Policy, goal: Goal, rules: PolicyRules, outcomes: Sequ
     cause = f"The outcomes of the band {names[max(unseen)]!r} were prevented, and too few are known"
     if earlier.band_names[:count] != names[:count] or earlier.rank_by != rules.rank_by:
         raise RarecutError(f"{cause} to tune it anew. Its cut cannot stay under other bands or ranking. {way_out}")
+    if earlier.segment != rules.segment and any(
+        own[:count] != current.shared[:count] for own in current.by_segment.values()
+    ):
+        raise RarecutError(
+            f"{cause} to tune it anew. Its cuts by {earlier.segment!r} cannot stay in other segments. {way_out}"
+        )
     if earlier.band_limits[:count] != rules.band_limits[:count]:
         warnings.warn(f"{cause}, so its cut stays, whatever the new bounds. {way_out}", RarecutWarning, stacklevel=4)
-    by_segment = {name: cuts[:count] for name, cuts in current.by_segment.items()}
+    by_segment = {name: cuts[:count] for name, cuts in current.by_segment.items() if earlier.segment == rules.segment}
     return current.model_copy(update={"shared": current.shared[:count], "by_segment": by_segment})

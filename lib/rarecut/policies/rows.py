@@ -42,7 +42,13 @@ class PolicyRows(Protocol):
         """With probability times amount in place of each score. Of several curves, each fold takes its own."""
 
     def as_cases(self) -> Self:
-        """One row for each case and day: its highest, positive if any of them is, with the money of all that are."""
+        """One row for each case and day: its highest, positive if any of them is, with the money of all that are.
+
+        A rule's precedence counts before the score.
+        """
+
+    def parted(self) -> tuple[Self, Self]:
+        """All rows, with no score where a rule decides; and those alone, with its precedence for a score."""
 
     def alerts(self, trials: Sequence[Trial], by: str) -> pa.Table:
         """The expected TALLIES of alerts, summed for each "trial", "band", "segment" and "day" or "cluster"."""
@@ -72,6 +78,7 @@ class PolicyArrays:
     segments: pa.Array | None = None
     cases: pa.Array | None = None
     clusters: Ints | None = None
+    precedences: Ints | None = None
 
     @classmethod
     def of(cls, scores: Any, labels: Any, weights: Any = None, amounts: Any = None, days: Any = None) -> Self:
@@ -112,7 +119,8 @@ class PolicyArrays:
     def as_cases(self) -> Self:
         assert self.cases is not None and self.days is not None
         numbers = case_numbers(self.cases, self.days)
-        columns = {"case": numbers, "score": pa.array(self.scores, from_pandas=True), "segment": self.segments}
+        scores = pa.array(self.scores, from_pandas=True)
+        columns = {"case": numbers, "rule": self.precedences, "score": scores, "segment": self.segments}
         keys = pa.table({name: key for name, key in columns.items() if key is not None})
         order = pc.sort_indices(keys, [(name, "descending") for name in keys.column_names]).to_numpy()
         order = order.astype(np.int64)  # NumPy 1 takes no unsigned positions
@@ -124,6 +132,11 @@ class PolicyArrays:
             return cases
         money = np.where(rows.labels == 1, rows.amounts * rows._weights, 0)
         return replace(cases, amounts=np.add.reduceat(money, first) / weights)
+
+    def parted(self) -> tuple[Self, Self]:
+        assert self.precedences is not None
+        left = replace(self, scores=np.where(self.precedences == 0, self.scores, np.nan))
+        return left, replace(self, scores=self.precedences.astype(np.float64)).take(np.flatnonzero(self.precedences))
 
     def alerts(self, trials: Sequence[Trial], by: str) -> pa.Table:
         return pa.concat_tables(self._alerts(number, trial, by) for number, trial in enumerate(trials))

@@ -10,6 +10,7 @@ from rarecut.errors import RarecutError, option
 from rarecut.policies.bands import PolicyProblem, SegmentBounds, SharedCuts, shared_cuts
 from rarecut.policies.cells import MOST_SCORES, Recount, SegmentHistogram
 from rarecut.policies.policy import Cuts, HeldOutGain, Policy, PolicyRules
+from rarecut.policies.ruled import Ruled
 from rarecut.policies.segments import SegmentSearch, held_out_gain
 from rarecut.thresholds import Goal
 from rarecut.thresholds.bins import POSITIVE, ROWS
@@ -80,9 +81,10 @@ def best_cuts(
     seed: int,
     dispersion: float = 1.0,
     staying: Policy | None = None,
+    ruled: Ruled | None = None,
 ) -> Solution:
     """Without a `recount`, the best that these cells can tell apart."""
-    posed = PolicyProblem.of(goal, rules, cells, dispersion, staying)
+    posed = PolicyProblem.of(goal, rules, cells, dispersion, staying, ruled)
     if recount and rules.segment and 0 < cells.pooled.rows[cells.pooled.mixed].sum() <= MOST_SCORES:
         cells = cells.recounted(cells.pooled.mixed, recount)
     shared = shared_cuts(cells, cells.steps, posed)
@@ -177,5 +179,7 @@ def _why_not(failed: Solution, recount: Recount | None) -> str:
             break
     if shared.open_bins.any():
         sentences.append("A cut inside a bin may do it: tune_threshold looks there.")
+    if posed.spent.overall.any():
+        sentences.append(f"These figures count the rules' alerts too, so a narrower {option('rules')} may do it.")
     where = f"In the band {rules.band_names[band]!r}: " if rules.bands else ""
     return where + " ".join(sentences)

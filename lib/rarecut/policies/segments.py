@@ -76,7 +76,7 @@ class SegmentSearch:
             room = (most - least).repeat(2)
             rule = _best_on_hull(cells.segment.repeat(2), split, self._worth(split), room, problem)[1]
             gaps.append(
-                rule.value - float(self.posed.whole.objective(self.posed.outcome(steps @ flagged))) if rule else 0.0
+                rule.value - float(self.posed.whole.objective(self.posed.in_all(steps @ flagged))) if rule else 0.0
             )
         return max(gaps)
 
@@ -107,7 +107,9 @@ class SegmentSearch:
                 break
             for segment in np.unique(cells.segment[nearby > shares]):
                 part = slice(*cells.first[segment : segment + 2])
-                so_far = Outcomes(steps[:, part] @ shares[part], steps[:, part].sum(axis=1), posed.nothing.days)
+                flagged = steps[:, part] @ shares[part] + posed.spent.by_segment[:, segment]
+                totals = steps[:, part].sum(axis=1) + posed.spent.segment_totals[:, segment]
+                so_far = Outcomes(flagged, totals, posed.nothing.days)
                 binding = posed.segments[segment] if posed.is_last(band) else []
                 limits = [JointConstraint(limit.quantity, limit.bound, so_far) for limit in binding]
                 curve = Outcomes.of_steps(steps[:, part] * (nearby - shares)[part])
@@ -163,6 +165,8 @@ def held_out_gain(cells: SegmentHistogram, posed: PolicyProblem, free: Bools, se
         )
         groups += [held_out @ overlap(shared[-1], (shares or shared)[-1]) for shares in tried]
 
+    if ruled := posed.ruled:
+        groups += ruled.sums @ overlap(*[ruled.alerting.astype(np.float64)] * 2)
     gains = []
     for shrinkage, sums in zip(SHRINKAGES, groups, strict=True):
         before, after, is_gain = paired_comparison(sums, posed.whole.objective, posed.nothing.days, seed)

@@ -16,6 +16,7 @@ from rarecut.errors import RarecutError, RarecutWarning, option, suggestion
 from rarecut.policies.cells import SegmentHistogram, SegmentSums
 from rarecut.policies.policy import BandFigures, Policy, PolicyRules, SegmentFigures
 from rarecut.policies.rows import PolicyRows, Trial
+from rarecut.policies.ruled import Ruled, all_alerts
 from rarecut.policies.search import Solution, best_cuts
 from rarecut.thresholds import Goal, ScoreHistogram, Threshold, parse_measure
 from rarecut.thresholds.bins import POSITIVE, ROWS, UNLABELLED, WEIGHT_SUM, ScoreRanges
@@ -39,7 +40,7 @@ class TunedPolicy:
     """`cells` count what was cut, which may be cases or expected losses, and `scores` the rows' own scores.
 
     `threshold` has the figures of all alerts together. `passes` is how often the rows were counted. `curve` is
-    an earlier version's, where these rows cannot give one.
+    an earlier version's, where these rows cannot give one. The cells lack the `ruled` rows, and `histogram` has them.
     """
 
     threshold: Threshold
@@ -48,10 +49,16 @@ class TunedPolicy:
     scores: ScoreHistogram
     passes: int
     curve: ProbabilityCurve | None = None
+    ruled: Ruled | None = None
 
     @property
     def histogram(self) -> ScoreHistogram:
-        return self.cells.pooled
+        return self.ruled.around(self.cells.pooled) if self.ruled else self.cells.pooled
+
+    @property
+    def without_rules(self) -> ScoreHistogram:
+        """To judge the scores by, which neither a good rule nor a poor one should sway."""
+        return self.scores if self.ruled else self.histogram
 
     @cached_property
     def probability(self) -> ProbabilityCurve:
@@ -69,13 +76,21 @@ class TunedPolicy:
 
 def count_scores(rows: PolicyRows, rules: PolicyRules) -> SegmentHistogram:
     """The first pass. It goes by segment where these same scores will be cut."""
-    return SegmentHistogram.whole(rows.histogram()) if rules.case or rules.ranks_by_loss else count_cells(rows, rules)
+    return count_cells(rows, rules) if rules.cuts_scores else SegmentHistogram.whole(rows.histogram())
 
 
 def as_cut(rows: Rows, rules: PolicyRules, curve: ProbabilityCurve | None) -> Rows:
     """What the cuts of these rules apply to."""
     rows = rows.by_expected_loss(curve) if rules.ranks_by_loss and curve else rows
     return rows.as_cases() if rules.case else rows
+
+
+def left_to_cuts(rows: Rows, rules: PolicyRules) -> tuple[Rows, Ruled | None]:
+    """Of what `as_cut` gave: the rows that no rule decides, and the counts of the others."""
+    if not rules.rules:
+        return rows, None
+    left, ruled = rows.parted()
+    return left, Ruled.of(ruled, rules)
 
 
 def tune_policy(
@@ -97,11 +112,14 @@ def tune_policy(
     """
     logging.getLogger(__name__).info("Tuning the cut")
     counted = counted or count_scores(rows, rules)
-    scores, passes, cuts_scores = counted.pooled, 1, not (rules.case or rules.ranks_by_loss)
-    if not cuts_scores:
+    scores, passes, left, ruled = counted.pooled, 1, rows, None
+    if not rules.cuts_scores:
         ranking = curve or (ProbabilityCurve.of(scores) if scores.positives.any() else None)
         rows, unweighted = as_cut(rows, rules, ranking), unweighted and as_cut(unweighted, rules, ranking)
-        counted, passes = count_cells(rows, rules), 2
+        left, ruled = left_to_cuts(rows, rules)
+        counted, passes = count_cells(left, rules), 3 if ruled else 2
+    if ruled and len(ruled.segments) and not len(counted.bin):
+        raise RarecutError(f"The rules decide every row, and leave none to tune a cut on. Narrow a {option('rules')}.")
     known = [name for name in counted.names if name is not None]
     for name, _ in rules.segment_limits:
         if every_segment and name is not None and name not in known:  # most likely misspelt
@@ -110,15 +128,15 @@ def tune_policy(
     def recount(ranges: ScoreRanges) -> SegmentSums:
         nonlocal passes
         passes += 1
-        return rows.recount(ranges, by_segment=bool(rules.segment))
+        return left.recount(ranges, by_segment=bool(rules.segment))
 
-    solution, daily, dispersion = best_cuts(counted, goal, rules, recount, seed, staying=staying), None, 1.0
+    solution, daily, dispersion = best_cuts(counted, goal, rules, recount, seed, 1.0, staying, ruled), None, 1.0
     if scores.days:
         daily = _daily_alerts(unweighted or rows, solution.policy(), scores)
         dispersion = max(map(dispersion_of, daily))
         has_daily_budget = any(limit.quantity == "alerts_per_day" for limit in (*goal.limits, *rules.limits))
         if goal.confidence and has_daily_budget and dispersion > 1:
-            solution = best_cuts(counted, goal, rules, recount, seed, dispersion, staying)
+            solution = best_cuts(counted, goal, rules, recount, seed, dispersion, staying, ruled)
             daily = _daily_alerts(unweighted or rows, solution.policy(), scores)
     refined = solution.cells.pooled
     if not np.array_equal(refined.sums[ROWS].sum(axis=1), counted.pooled.sums[ROWS].sum(axis=1)):
@@ -128,18 +146,22 @@ def tune_policy(
         )
     threshold = threshold_of(solution, seed, daily, dispersion)
     warn_of(threshold, stacklevel=4)
-    scores = refined if cuts_scores else scores
-    return TunedPolicy(threshold, _with_figures(solution, scores, daily), solution.cells, scores, passes, curve)
+    scores = refined if rules.cuts_scores else scores
+    return TunedPolicy(threshold, _with_figures(solution, scores, daily), solution.cells, scores, passes, curve, ruled)
 
 
 def threshold_of(solution: Solution, seed: int, daily: Floats | None = None, dispersion: float = 1.0) -> Threshold:
     """The figures of all bands and segments together, under the shared cut of the last band."""
     cells, pooled, posed, shares = solution.cells, solution.cells.pooled, solution.posed, solution.shares[-1]
-    (t, p), outcome = solution.shared_cuts()[-1], posed.outcome(cells.flagged(shares))
-    intervals, positives = {}, cells.sums[ROWS, POSITIVE]
-    if not (posed.rules.bands or posed.rules.segment):
+    (t, p), outcome = solution.shared_cuts()[-1], posed.in_all(cells.flagged(shares))
+    intervals, sums = {}, cells.sums
+    if ruled := posed.ruled:
+        pooled, shares = ruled.around(pooled), np.append(shares, ruled.alerting)
+        sums = np.concatenate([sums, ruled.sums], axis=2)
+    positives = sums[ROWS, POSITIVE]
+    if not (posed.rules.bands or posed.rules.segment or ruled):
         intervals["t"] = cut_interval(pooled, posed.whole, shares.sum(), t, seed)
-    intervals |= figure_intervals(cells.sums, shares, posed.whole.objective, len(pooled.days), seed)
+    intervals |= figure_intervals(sums, shares, posed.whole.objective, len(pooled.days), seed)
     if daily is not None:
         intervals["alerts_in_a_day"] = day_range(daily[-1])
     return Threshold(
@@ -171,7 +193,7 @@ def count_cells(rows: PolicyRows, rules: PolicyRules) -> SegmentHistogram:
 
 def _daily_alerts(rows: PolicyRows, policy: Policy, scores: ScoreHistogram) -> Floats:
     """(bands + 1, days): each band's alerts on each day that has rows, and last those of all bands."""
-    alerts = rows.alerts([Trial(policy)], "day")
+    alerts = all_alerts(rows, [Trial(policy)], "day")
     days = pc.index_in(alerts["day"].cast(pa.date32()), pa.array(sorted(scores.days), pa.date32()))
     alerts, days = alerts.filter(days.is_valid()), days.drop_null()
     daily = np.zeros((len(policy.shared) + 1, len(scores.days)))
@@ -182,7 +204,9 @@ def _daily_alerts(rows: PolicyRows, policy: Policy, scores: ScoreHistogram) -> F
 
 def _with_figures(solution: Solution, scores: ScoreHistogram, daily: Floats | None) -> Policy:
     cells, policy, rules = solution.cells, solution.policy(), solution.posed.rules
-    added = np.diff(list(map(cells.flagged, solution.shares)), axis=0, prepend=0)
+    ruled, spent = solution.posed.ruled, solution.posed.spent
+    pooled = ruled.around(cells.pooled) if ruled else cells.pooled
+    added = np.diff(list(map(cells.flagged, solution.shares)), axis=0, prepend=0) + spent.by_band.T
     bands = tuple(
         BandFigures(
             band=name,
@@ -191,7 +215,8 @@ def _with_figures(solution: Solution, scores: ScoreHistogram, daily: Floats | No
             p=policy.shared[band][1],
             alerts=added[band, ALERTS],
             alerts_in_a_day=None if daily is None else day_range(daily[band]),
-            **_figures(solution.posed.outcome(added[band]), cells.pooled),
+            rule_alerts=spent.by_band[ALERTS, band],
+            **_figures(solution.posed.outcome(added[band]), pooled),
         )
         for band, name in enumerate(rules.band_names)
     )
@@ -201,7 +226,13 @@ def _with_figures(solution: Solution, scores: ScoreHistogram, daily: Floats | No
         kept = ({"stays": True} | (known.get(new.band, {}) if new.band in prevented else {}) for new in bands[:count])
         bands = (*(new.model_copy(update=changes) for new, changes in zip(bands, kept, strict=False)), *bands[count:])
     flagged, totals = cells.by_segment(cells.steps * solution.shares[-1]), cells.by_segment(cells.steps)
-    rows = cells.by_segment(cells.sums[ROWS])
+    flagged, totals, rows = (
+        flagged + spent.by_segment,
+        totals + spent.segment_totals,
+        cells.by_segment(cells.sums[ROWS]),
+    )
+    if ruled:
+        rows = rows + ruled.sums[ROWS] @ np.array([ruled.in_segment(name) for name in cells.names]).T
     segments = tuple(
         SegmentFigures(
             segment=name,
@@ -211,13 +242,15 @@ def _with_figures(solution: Solution, scores: ScoreHistogram, daily: Floats | No
             own_cut=name in policy.by_segment,
             cuts=policy.shared if name is None else policy.by_segment.get(name, policy.shared),
             alerts=flagged[ALERTS, place],
-            **_figures(Outcomes(flagged[:, place], totals[:, place], len(cells.pooled.days)), cells.pooled),
+            rule_alerts=spent.by_segment[ALERTS, place],
+            **_figures(Outcomes(flagged[:, place], totals[:, place], len(pooled.days)), pooled),
         )
         for place, name in enumerate(cells.names if rules.segment else ())
     )
     rate = float(scores.positives.sum() / (scores.positives + scores.negatives).sum())
     weight = float(scores.sums[WEIGHT_SUM].sum())
-    return policy.model_copy(update={"bands": bands, "segments": segments, "rows": weight, "positive_rate": rate})
+    figures = {"bands": bands, "segments": segments, "by_rule": tuple(ruled.figures(len(pooled.days))) if ruled else ()}
+    return policy.model_copy(update=figures | {"rows": weight, "positive_rate": rate})
 
 
 def _figures(outcome: Outcomes, histogram: ScoreHistogram) -> dict[str, Any]:

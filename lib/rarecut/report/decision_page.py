@@ -40,7 +40,11 @@ def decision_title(record: DecisionRecord) -> str:
 
 def decision_sentences(record: DecisionRecord) -> Iterator[str]:
     """Why, from the score to the cut, the coin and what overruled them."""
-    if (status := record.score_status) in NO_SCORE or record.score is None:
+    status = record.score_status
+    if record.rule or record.novelty is not None:
+        yield from _sentences_beside_cuts(record)
+        return
+    if status in NO_SCORE or record.score is None:
         yield f"It could not be decided, as {NO_SCORE[status]}."
         return
     chance = "" if record.probability is None else f", which stands for a chance of {percent(record.probability, 2)}"
@@ -62,6 +66,17 @@ def decision_sentences(record: DecisionRecord) -> Iterator[str]:
         yield "No coin was needed for this row."
     if status in OVERRULED:
         yield OVERRULED[status].format(case=record.case)
+
+
+def _sentences_beside_cuts(record: DecisionRecord) -> Iterator[str]:
+    if record.rule:
+        yield f'The rule "{record.rule}" decided it, before any cut.'
+    else:
+        yield f"No rule or cut decided it, but it is unusual: {number(record.novelty)} from the nearest normal row."
+    if record.score is not None:
+        yield f"Its score is {cut(record.score)}."
+    if record.score_status in OVERRULED:
+        yield OVERRULED[record.score_status].replace("It reached the cut, but", "However,").format(case=record.case)
 
 
 def decision_cautions(record: DecisionRecord) -> Iterator[str]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from rarecut.errors import SINGULAR_FLAGS, flag_of, option
 from rarecut.model.origin import InputTable
+from rarecut.policies.policy import PASS, RuleFigures
 
 Facts = Iterator[tuple[str, str]]
 Summary = Mapping[str, Any]
@@ -67,6 +68,25 @@ def prevented_facts(bands: Iterable[Summary]) -> Facts:
         if band["precision"] is not None:
             figure = f"precision {rate_within(band['precision'], band['interval'])}"
         yield "unseen", f"{band['band']} prevented {count(band['unknown'], 'outcome')}; {known} give {figure}"
+
+
+def rule_facts(rules: Iterable[RuleFigures] | None, unusual: RuleFigures | None = None) -> Facts:
+    for rule in rules or ():
+        yield "rule", f"{rule.rule} gave {_rule_outcome(rule)}"
+    if unusual:
+        yield "unusual", _rule_outcome(unusual)
+
+
+def _rule_outcome(rule: RuleFigures) -> str:
+    if rule.action == PASS:
+        passed = f"a pass to {count(rule.rows, 'row')}, {rule.positives:,} of them positive"
+        if rule.spared is None:
+            return passed
+        return f"{passed}; that spared {count(rule.spared, 'alert')}, {number(rule.alone)} of them right"
+    daily = rule.alerts_per_day
+    alerts = count(rule.alerts, "alert") if daily is None else f"{number(daily)} alerts a day"
+    alone = "" if rule.alone is None else f"; {count(rule.alone, 'positive')} that nothing else caught"
+    return f"{alerts}, precision {percent(rule.precision)}{alone}"
 
 
 def minute(time: str) -> str:

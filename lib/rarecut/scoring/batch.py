@@ -5,31 +5,38 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from rarecut.arrays import Bools, Floats
 from rarecut.errors import RarecutError, option
 from rarecut.explaining.examples import Examples, require_examples
 from rarecut.explaining.nearest_positives import NEIGHBORS, nearest_rare_rows
+from rarecut.explaining.odd_values import odd_values
 from rarecut.explaining.reasons import REASONS, reasons_of
 from rarecut.model.version import Model
 from rarecut.neighbors import Block
 from rarecut.policies.policy import PASS
 from rarecut.policies.prevented import CONTROL
+from rarecut.policies.rows import case_numbers
+from rarecut.policies.rulebook import Rulebook
 from rarecut.scoring.cases import CaseAlerts
 from rarecut.scoring.columns import identity_columns
-from rarecut.scoring.decisions import CapLeaders, Decisions
+from rarecut.scoring.decisions import CapLeaders, Decided, Decisions
 from rarecut.scoring.neighbor_search import SearchResults
 from rarecut.scoring.scorers import STATUSES, NeighborScorer, Scores, scorer_of
+from rarecut.scoring.unusual import Unusual
 from rarecut.store.index_files import WORKER_CACHE, IndexCache
 
 DECISIONS = {"score": pa.float64(), "flag_probability": pa.float64(), "flagged": pa.bool_(), "score_status": pa.int8()}
 ACTION, CONTROL_BAND = pa.field("action", pa.string()), pa.field("control_band", pa.string())
 LOSS, PROBABILITY = pa.field("expected_loss", pa.float64()), pa.field("probability", pa.float64())
+RULE_TEXT, NOVELTY = pa.field("rule", pa.string()), pa.field("novelty", pa.float64())
 
 
 class Scoring:
     """A model at work. It is small enough for a closure, and threads may share it.
 
     `kept` are the columns that go into the scored table. `shards` are those of a sharded plan. The model's
-    `examples` are read here if reasons need them, unless the caller holds them already.
+    `examples` are read here if reasons need them, unless the caller holds them already. A policy with rules
+    needs its `rulebook`, and one that wants unusual rows `unusual`.
     """
 
     def __init__(
@@ -42,13 +49,16 @@ class Scoring:
         probability: bool = False,
         reasons: int = 0,
         examples: Examples | None = None,
+        rulebook: Rulebook | None = None,
+        unusual: Unusual | None = None,
     ) -> None:
         self.reasons, self.examples = reasons, (examples or require_examples(model)) if reasons else None
         if explain and model.scorer is None:
             raise RarecutError(
                 f"{option('explain')} needs reference rows, but this model only cuts an outside score. Leave it out."
             )
-        self.scorer, self.decisions = scorer_of(model, cache), Decisions(model, identity_columns(kept, model))
+        self.scorer, self.unusual = scorer_of(model, cache), unusual
+        self.decisions = Decisions(model, identity_columns(kept, model), rulebook)
         self.explain, self.shards, self.curve = explain, shards, model.probability if probability else None
         self.rules = model.policy.rules
 
@@ -56,7 +66,9 @@ class Scoring:
     def schema(self) -> pa.Schema:
         """The columns that `score` gives. A status is a code into STATUSES."""
         asked = {
-            ACTION: self.rules.bands,
+            ACTION: self.rules.has_actions,
+            RULE_TEXT: self.rules.rules,
+            NOVELTY: self.unusual,
             CONTROL_BAND: self.rules.control,
             LOSS: self.rules.ranks_by_loss,
             PROBABILITY: self.curve,
@@ -64,6 +76,10 @@ class Scoring:
             REASONS: self.reasons,
         }
         return pa.schema([*DECISIONS.items(), *self.scorer.extra_fields, *(field for field in asked if asked[field])])
+
+    @property
+    def explanation_fields(self) -> list[pa.Field]:
+        return [field for field, count in ((NEIGHBORS, self.explain), (REASONS, self.reasons)) if count]
 
     @property
     def columns(self) -> list[str]:
@@ -95,12 +111,15 @@ class Scoring:
         self, rows: pa.Table, scores: Scores, cases: CaseAlerts | None, leaders: CapLeaders | None
     ) -> list[pa.Array]:
         unscored, statuses = scores.statuses != 0, scores.statuses.copy()
-        ranks, chances, bands, flagged, let_through = decided = self.decisions.decide(
-            rows, np.where(unscored, np.nan, scores.values)
-        )
+        decided = self.decisions.decide(rows, np.where(unscored, np.nan, scores.values))
+        ranks, let_through, precedences = decided.ranks, decided.let_through, decided.precedences
         statuses[np.isnan(ranks) & ~unscored] = STATUSES.index("missing_amount")
         if let_through is not None:
             statuses[let_through < len(self.rules.bands)] = STATUSES.index(CONTROL)
+        distances = None
+        if self.unusual:
+            decided, distances = self._with_unusual(rows, decided, statuses, self.unusual, has_cases=bool(cases))
+        chances, bands, flagged = decided.chances, decided.bands, decided.flagged
         if cases and self.rules.case and decided.chances.any():
             lower, quiet = cases.held_back(rows, decided, self.decisions)
             statuses[lower & flagged], statuses[quiet] = STATUSES.index("same_case"), STATUSES.index("quiet")
@@ -108,21 +127,60 @@ class Scoring:
 
         columns = [pa.array(scores.values, mask=unscored), *map(pa.array, (chances, flagged, statuses))]
         columns += scores.extras.values()
-        if names := self.rules.band_names:
-            columns.append(pa.array([*names, PASS]).take(bands))
+        if self.rules.has_actions:
+            columns.append(pa.array([*self.rules.actions, PASS]).take(bands))
+        if precedences is not None and (by_text := self.rules.precedences):
+            texts = pa.array(sorted([*by_text, ""], key=lambda text: by_text.get(text, 0)))
+            columns.append(texts.take(pa.array(precedences - min(0, *by_text.values()), mask=precedences == 0)))
+        if distances is not None:
+            columns.append(pa.array(distances, from_pandas=True))
         if let_through is not None:
-            columns.append(pa.array([*names, None]).take(let_through))
+            columns.append(pa.array([*self.rules.band_names, None]).take(let_through))
         if self.rules.ranks_by_loss:
             columns.append(pa.array(ranks, from_pandas=True))
         if self.curve:
             columns.append(pa.array(self.curve(scores.values), mask=unscored))
-        if leaders and (self.explain or self.examples):
+        if not (self.explain or self.examples):
+            return columns
+        if leaders:
             flagged = leaders.may_stay(rows, decided, self.decisions)
+        is_unusual = np.zeros(len(rows), bool) if distances is None else ~np.isnan(distances)
+        return columns + self.explanations(rows, flagged & ~unscored, is_unusual)
+
+    def explanations(self, rows: pa.Table, wanted: Bools, is_unusual: Bools) -> list[pa.Array]:
+        """The `explanation_fields` of the wanted rows. An unusual row's reasons say what is odd about it."""
+        columns, scorer = [], self.scorer
         if self.explain:
-            scorer = self.scorer
             assert isinstance(scorer, NeighborScorer)
-            vectors = scorer.space.encode(scorer.inputs(rows.select(scorer.columns).filter(pa.array(flagged)))).vectors
-            columns.append(nearest_rare_rows(scorer.cache, scorer.index, self.shards, vectors, flagged, self.explain))
+            vectors = scorer.space.encode(scorer.inputs(rows.select(scorer.columns).filter(pa.array(wanted)))).vectors
+            columns.append(nearest_rare_rows(scorer.cache, scorer.index, self.shards, vectors, wanted, self.explain))
         if self.examples:
-            columns.append(reasons_of(self.examples, rows, flagged, self.reasons))
+            reasons, is_odd = reasons_of(self.examples, rows, wanted & ~is_unusual, self.reasons), wanted & is_unusual
+            if self.unusual and is_odd.any():
+                odd = list(odd_values(self.unusual.normal, rows.filter(pa.array(is_odd)), self.reasons))
+                places = np.where(is_odd, len(rows) + np.cumsum(is_odd) - 1, np.arange(len(rows)))
+                reasons = pa.concat_arrays([reasons, pa.array(odd, REASONS.type)]).take(places)
+            columns.append(reasons)
         return columns
+
+    def _with_unusual(
+        self, rows: pa.Table, decided: Decided, statuses: np.ndarray, unusual: Unusual, *, has_cases: bool
+    ) -> tuple[Decided, Floats]:
+        """The distances of the far rows that nothing has decided, and NaN for the others."""
+        assert decided.precedences is not None
+        is_taken = decided.flagged | (statuses == STATUSES.index(CONTROL))
+        is_open = ~is_taken & (statuses == 0) & (decided.precedences == 0)
+        distances = unusual.normal.distances(rows, is_open, unusual.floor)
+        if not unusual.is_final or np.isnan(distances).all():
+            return decided, distances
+        if has_cases and self.rules.case and is_taken.any():
+            case_days = case_numbers(*self.decisions.cases(rows))
+            distances[np.isin(case_days, case_days[is_taken])] = np.nan
+        is_far = ~np.isnan(distances)
+        return decided._replace(
+            ranks=np.where(is_far, distances, decided.ranks),
+            chances=np.where(is_far, 1.0, decided.chances),
+            bands=np.where(is_far, len(self.rules.actions) - 1, decided.bands),
+            flagged=decided.flagged | is_far,
+            precedences=decided.precedences + is_far / 2,  # so that it leads its case
+        ), distances

@@ -94,11 +94,12 @@ def _not_highest(rows: pa.Table, case_days: np.ndarray, decided: Decided, decisi
     contenders, segment = rows.take(rivals), decisions.policy.rules.segment
     keys = {
         "case": case_days[rivals],
+        **({} if decided.precedences is None else {"rule": decided.precedences[rivals]}),
         "rank": pa.array(decided.ranks[rivals], from_pandas=True),
         **({"segment": category_texts(segment, contenders[segment]).cast(pa.string())} if segment else {}),
         "identity": pa.array(decisions.identities(contenders), pa.string()),
     }
-    order = [(name, "descending" if name in ("rank", "segment") else "ascending") for name in keys]
+    order = [(name, "descending" if name in ("rule", "rank", "segment") else "ascending") for name in keys]
     rivals, lower = rivals[pc.sort_indices(pa.table(keys), order).to_numpy()], np.zeros(len(rows), bool)
     lower[rivals] = np.diff(case_days[rivals], prepend=-1) == 0
     return lower

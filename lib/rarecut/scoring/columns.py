@@ -9,10 +9,19 @@ from rarecut.model.roles import Roles
 from rarecut.model.version import Model
 
 _IN_ORDER = (
-    *("score", "probability", "expected_loss", "flag_probability", "flagged", "action", "control_band", "score_status"),
-    *("model_version", "scorer_version", "nearest_class", "neighbors", "reasons", "score_date"),
+    *("score", "probability", "expected_loss", "novelty", "flag_probability", "flagged", "action", "rule"),
+    *(
+        "control_band",
+        "score_status",
+        "model_version",
+        "scorer_version",
+        "nearest_class",
+        "neighbors",
+        "reasons",
+        "score_date",
+    ),
 )
-ON_REQUEST = ("probability", "expected_loss", "action", "control_band", "reasons")
+ON_REQUEST = ("probability", "expected_loss", "novelty", "action", "rule", "control_band", "reasons")
 ADDED = tuple(name for name in _IN_ORDER if name not in ON_REQUEST)
 PANDAS_INDEX = "__index_level_"  # what pandas calls the row numbers that it saves with a filtered table
 
@@ -86,7 +95,9 @@ def added_names(model: Model, probability: bool = False, reasons: bool = False) 
     asked = {
         "probability": probability,
         "expected_loss": rules.ranks_by_loss,
-        "action": rules.bands,
+        "novelty": rules.unusual,
+        "action": rules.has_actions,
+        "rule": rules.rules,
         "control_band": rules.control,
         "reasons": reasons,
     }
@@ -95,19 +106,22 @@ def added_names(model: Model, probability: bool = False, reasons: bool = False) 
 
 def deciding_names(model: Model) -> list[str]:
     """The columns and history features that a row's score and decision are made from."""
-    return list(model.scorer.space.columns if model.scorer else [str(model.roles.score)])
+    scored = model.scorer.space.columns if model.scorer else [str(model.roles.score)]
+    return as_names([*scored, *model.policy.rules.rule_columns])
 
 
 def kept_names(
     present: Sequence[str], model: Model, keep: Sequence[str], prefix: str, reserved: Sequence[str] = ADDED
 ) -> list[str]:
-    """The input columns that a scored table holds: with no id, all of them. History features only on request."""
-    roles, made = model.roles, set(model.history_names)
-    require_names(present, [roles.id, *keep, *model.policy.rules.columns])
+    """The input columns that a scored table holds: with no id, all of them. History features only on request.
+
+    Those that rules read stay too, so that the table can be retuned and each rule judged.
+    """
+    roles, made, rules = model.roles, set(model.history_names), model.policy.rules
+    require_names(present, [roles.id, *keep, *rules.columns, *rules.rule_columns])
     raw = [name for name in present if name not in made]
-    names = as_names(
-        [roles.id, *keep, *_always_kept(present, roles), *model.policy.rules.columns] if roles.id else [*raw, *keep]
-    )
+    names = [roles.id, *keep, *_always_kept(present, roles), *rules.columns] if roles.id else [*raw, *keep]
+    names = as_names([*names, *rules.rule_columns])
     if roles.score == prefix + "score" and roles.score in names:
         names.remove(roles.score)  # an outside score comes back under its own name
     require_names(present, names)

@@ -65,6 +65,8 @@ class DecisionRecord(Record):
     expected_loss: float | None = None
     flagged: bool
     action: str | None = None
+    rule: str | None = None
+    novelty: float | None = None  # of an unusual row, whose reasons then say what is odd
     score_status: str
     score_now: float | None = None  # set where it differs from the published score
     is_published: bool

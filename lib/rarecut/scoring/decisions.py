@@ -14,19 +14,22 @@ from rarecut.columns.arrays import as_numbers, is_number, is_text, plain
 from rarecut.columns.identity import identities
 from rarecut.columns.keys import key_texts, written_texts
 from rarecut.columns.times import days_of, instants
-from rarecut.columns.working import AMOUNT, CASE, CLUSTER, DAY, ID, KIND, SEGMENT, WEIGHT
+from rarecut.columns.working import AMOUNT, CASE, CLUSTER, DAY, ID, KIND, RULE, SEGMENT, WEIGHT
 from rarecut.errors import RarecutError, option
 from rarecut.features.arrow_inputs import require_whole
 from rarecut.model.version import Model
+from rarecut.policies.policy import PASS
 from rarecut.policies.prevented import CONTROL
 from rarecut.policies.rows import PolicyArrays, expected_loss
+from rarecut.policies.rulebook import Rulebook
 from rarecut.thresholds.threshold import coin_tosses
 
 
 class Decided(NamedTuple):
-    """`ranks` are what the cuts apply to. A row's band is its place among them, or one past the last if it passes.
+    """`ranks` are what the cuts apply to. A row's band is its place among the policy's actions, or past them all.
 
-    Under a control share, `let_through` is the band that a control row would have had, and likewise for the others.
+    Under a control share, `let_through` is the place among the cuts that a control row would have had, and one past
+    them for the others. `precedences` are as RULE.
     """
 
     ranks: Floats
@@ -34,6 +37,7 @@ class Decided(NamedTuple):
     bands: Ints
     flagged: Bools
     let_through: Ints | None = None
+    precedences: np.ndarray | None = None
 
 
 def no_amounts(name: str, held: str) -> RarecutError:
@@ -41,9 +45,10 @@ def no_amounts(name: str, held: str) -> RarecutError:
 
 
 class Decisions:
-    """`identity_columns` stand for a missing id in the coin."""
+    """`identity_columns` stand for a missing id in the coin. Rules need a `rulebook`, unless the rows have RULE."""
 
-    def __init__(self, model: Model, identity_columns: list[str]) -> None:
+    def __init__(self, model: Model, identity_columns: list[str], rulebook: Rulebook | None = None) -> None:
+        self.rulebook = rulebook
         self.policy, self.curve, self.roles = model.policy, model.probability, model.roles
         self.seed, self.timezone, self.identity_columns = model.seed, model.timezone, identity_columns
 
@@ -52,10 +57,32 @@ class Decisions:
         """Those that the policy reads."""
         rules, roles = self.policy.rules, self.roles
         names = [*rules.columns, roles.time if rules.case else None, roles.amount if rules.ranks_by_loss else None]
-        return list(filter(None, names))
+        return [*filter(None, names), *(self.rulebook.columns if self.rulebook else rules.rule_columns)]
 
     def decide(self, rows: pa.Table, scores: Floats) -> Decided:
-        """A score is NaN where there is none. One toss settles all of a row's coins, so bands nest inside a tie."""
+        """A score is NaN where there is none. A rule needs none, and no coin overrules it."""
+        rules = self.policy.rules
+        if not (rules.rules or rules.unusual):
+            return self._by_cuts(rows, scores, None)
+        precedences = numbers(rows, RULE, np.int32) if RULE in rows.column_names else np.zeros(len(rows), np.int32)
+        if rules.rules and RULE not in rows.column_names:
+            assert self.rulebook is not None
+            precedences = self.rulebook.decide(rows)
+        decided, actions, alerts = (
+            self._by_cuts(rows, scores, precedences != 0),
+            (*rules.actions, PASS),
+            precedences > 0,
+        )
+        places = np.full(len(rules.rules) + 1, len(actions) - 1)  # by precedence, which may count from the end
+        for rule in rules.parsed:
+            places[rules.precedences[rule.text]] = actions.index(rule.action)
+        bands = np.where(decided.flagged, decided.bands + rules.cut_places.start, places[precedences])
+        return Decided(
+            decided.ranks, decided.chances + alerts, bands, decided.flagged | alerts, decided.let_through, precedences
+        )
+
+    def _by_cuts(self, rows: pa.Table, scores: Floats, is_ruled: Bools | None) -> Decided:
+        """One toss settles all of a row's coins, so bands nest inside a tie."""
         rules, ranks = self.policy.rules, scores
         if rules.ranks_by_loss:
             assert self.curve is not None
@@ -63,6 +90,8 @@ class Decisions:
         chances = self.policy.chances(
             ranks, category_texts(rules.segment, rows[rules.segment], as_written=True) if rules.segment else None
         )
+        if is_ruled is not None:
+            chances = chances * ~is_ruled
         tosses, tied = np.zeros(len(ranks)), ((chances > 0) & (chances < 1)).any(axis=0)
         if tied.any():
             tosses[tied] = self.tosses(rows.filter(pa.array(tied)))
@@ -131,12 +160,9 @@ class CapLeaders:
 
 def policy_arrays(rows: pa.Table, scores: Floats) -> PolicyArrays:
     """From working columns. A KIND that is null or negative is unknown."""
-    given = {
-        name: plain(rows[name]) for name in (WEIGHT, AMOUNT, DAY, SEGMENT, CASE, CLUSTER) if name in rows.column_names
-    }
-    arrays = {
-        name: given[name].to_numpy(zero_copy_only=False) for name in (WEIGHT, AMOUNT, DAY, CLUSTER) if name in given
-    }
+    numeric = (WEIGHT, AMOUNT, DAY, CLUSTER, RULE)
+    given = {name: plain(rows[name]) for name in (*numeric, SEGMENT, CASE) if name in rows.column_names}
+    arrays = {name: given[name].to_numpy(zero_copy_only=False) for name in numeric if name in given}
     kinds = numbers(rows, KIND, np.int64, -1)
     return PolicyArrays(
         scores,
@@ -147,6 +173,7 @@ def policy_arrays(rows: pa.Table, scores: Floats) -> PolicyArrays:
         category_texts(option("segment"), given[SEGMENT]) if SEGMENT in given else None,
         given.get(CASE),
         arrays.get(CLUSTER),
+        arrays.get(RULE),
     )
 
 

@@ -42,7 +42,7 @@ from rarecut.model.version import Model
 from rarecut.policies.policy import preventing_actions
 from rarecut.scoring.arriving import as_arrived
 from rarecut.scoring.cases import drop_oldest
-from rarecut.scoring.columns import require_names
+from rarecut.scoring.columns import deciding_names, require_names
 from rarecut.scoring.lock import Lock
 
 
@@ -52,7 +52,7 @@ class KnownPast:
     def __init__(self, model: Model, past: Any, label_table: Any, scored: Any = None) -> None:
         assert model.history is not None and model.scorer is not None
         self.history, self.roles, self.id = model.history, model.roles, model.roles.id
-        self._used = model.scorer.space.columns
+        self._used = deciding_names(model)
         self._recipe, self._rows_a_day = self.history.recipe.narrowed(self._used), rows_a_day(model)
         uses_table = label_table is not None and self._recipe.uses_labels
         self._listed, self._turn = self._listed_labels(label_table) if uses_table else None, Lock()

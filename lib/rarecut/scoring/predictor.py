@@ -1,7 +1,7 @@
 """A stored model at work on one machine, with no Spark."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from rarecut.filesystem.uris import Location
 from rarecut.history.features import as_column
 from rarecut.model.roles import unused_past
 from rarecut.model.version import Model
+from rarecut.policies.rulebook import Rulebook
 from rarecut.scoring.arriving import as_arrived, require_no_lost_words, with_times_read
 from rarecut.scoring.batch import Scoring
 from rarecut.scoring.cases import CaseAlerts
@@ -23,6 +24,7 @@ from rarecut.scoring.columns import added_names, as_names, identity_columns, kep
 from rarecut.scoring.decisions import Decisions
 from rarecut.scoring.known_past import KnownPast, unused_labels
 from rarecut.scoring.scorers import STATUSES, NeighborScorer, scorer_of
+from rarecut.scoring.unusual import Unusual
 from rarecut.store import Store
 from rarecut.store.index_files import IndexCache
 
@@ -46,6 +48,8 @@ class Predictor:
         The past's decisions, by id. A row whose outcome was prevented has no label, unless a verdict gives one.
     accept : str or list of str
         "past" turns into a warning the DriftError that `predict` raises for a past that cannot be whole.
+    lists : dict, optional
+        In place of the rules' lists where the model remembers them: by name, a path, a table or the values.
 
     Examples
     --------
@@ -66,12 +70,15 @@ class Predictor:
         label_table: Any = None,
         scored: Any = None,
         accept: str | Iterable[str] = (),
+        lists: Mapping[str, Any] | None = None,
     ) -> None:
         self._gate = Gate.of(accept=accept)
         self.model, self._cache, self._label_table = model, IndexCache(), label_table
         self._scored = scored
         self._past, self._examples = self._prepared(past, label_table), Examples.read(model)
-        self._alerts = CaseAlerts()
+        self._alerts, self._unusual = CaseAlerts(), Unusual.of_some_rows(model, is_final=True)
+        self._lists: Mapping[str, Any] = {}
+        self.read_lists(lists)
         if isinstance(scorer := scorer_of(model, self._cache), NeighborScorer):
             for space in range(len(scorer.spaces)):
                 scorer.load(space)
@@ -86,13 +93,14 @@ class Predictor:
         label_table: Any = None,
         scored: Any = None,
         accept: str | Iterable[str] = (),
+        lists: Mapping[str, Any] | None = None,
     ) -> Self:
         """Read a `version` of the model store at `path`: by default the one that is current now.
 
         A later promotion does not change this predictor. The keywords are those of `Predictor`.
         """
         model = Store(path).load(version, check_index=False)
-        return cls(model, past=past, label_table=label_table, scored=scored, accept=accept)
+        return cls(model, past=past, label_table=label_table, scored=scored, accept=accept, lists=lists)
 
     def predict(
         self,
@@ -147,9 +155,8 @@ class Predictor:
         if model.history:
             model.history.recipe.require_free_names(present)
         kept = kept_names([*present, *made], model, keep, prefix, reserved)
-        scoring = Scoring(
-            model, kept, explain, cache=self._cache, probability=probability, reasons=reasons, examples=self._examples
-        )
+        prepared: dict[str, Any] = {"examples": self._examples, "rulebook": self._rulebook, "unusual": self._unusual}
+        scoring = Scoring(model, kept, explain, cache=self._cache, probability=probability, reasons=reasons, **prepared)
         names = as_names([*scoring.columns, *scoring.coin_columns, *filter(None, [model.roles.id])])
         raw = [name for name in names if name not in made]
         arrow = self._converted(rows, raw)
@@ -210,6 +217,19 @@ class Predictor:
         if not self._past:
             raise unused_labels()
         return self._past.observe_labels(labels, self._gate)
+
+    def read_lists(self, lists: Mapping[str, Any] | None = None) -> None:
+        """Read the rules' lists again. If one cannot be read, they all stay as they were.
+
+        Parameters
+        ----------
+        lists : dict, optional
+            As for `Predictor`. The others come from where they did before.
+        """
+        rules, roles = self.model.policy.rules, self.model.roles
+        given = {**self._lists, **rules.used_lists(lists or {})}
+        self._rulebook = Rulebook.read(rules, roles.time, roles.timezone, given) if rules.rules else None
+        self._lists = given
 
     def without_history(self) -> Self:
         """A predictor that shares this one's index, for rows that bring their history features as columns."""

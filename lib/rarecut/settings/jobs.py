@@ -68,7 +68,7 @@ class AddHistorySettings(
     prevents: tuple[str, ...] = reworded(PolicySettings.prevents)
 
 
-class TuneSettings(ColumnSettings, CutSettings):
+class TuneSettings(ColumnSettings, CutSettings, without=("unusual",)):
     score: str = declare(ColumnName(), "The scores, where higher means more likely rare.", REQUIRED)
     model: str | None = declare(Place("DIR"), "A store to add the cut to, for scoring to apply.")
     promote: bool = declare(Switch(), "Make the new version current. A store's first is anyway, if it is sound.")
@@ -81,6 +81,10 @@ class RetuneSettings(
     - {"as_of"},
 ):
     window: int | None = declare(SOME_DAYS, "Retune on so many days, up to the latest with known labels.", unset="all")
+    source: Any = declare(
+        Table(), "The table that was scored, for a column that was not kept.", unset="the one that training read"
+    )
+    past: Any = reworded(HistorySettings.past, "The earlier rows, if {source} lacks them.", unset=None)
     dry_run: bool = declare(Switch(), "Say what would happen, and write nothing.")
     prefix: str = reworded(OutputSettings.prefix, "The prefix that the table was scored with.")
 
@@ -98,6 +102,7 @@ class EvaluateSettings(
     group: str | None = reworded(FeatureSettings.group, "Rank these, such as cards, for the daily top.", unset=None)
     by: str | None = declare(ColumnName(), "Give each value's alert rate, false alert rate and recall, with intervals.")
     prevents: tuple[str, ...] = reworded(PolicySettings.prevents, unset="the model's")
+    lists: dict[str, str] = reworded(PolicySettings.lists, unset="the model's")
     top: int = declare(Whole(1, 100_000), "Give the precision among so many of each day's highest scores.", 100)
     review_cost: float | None = declare(
         Number("MONEY", 0, excluded=math.inf), "What an alert costs, for the money saved.", unset="the goal's, else 0"
@@ -116,6 +121,8 @@ class ScoreSettings(OutputSettings, AlertSettings, PlanSettings, CheckSettings):
     quiet_days: int | None = reworded(PolicySettings.quiet_days, default=None, unset="the model's")
     prevents: tuple[str, ...] = reworded(PolicySettings.prevents, unset="the model's")
     control: float | None = reworded(PolicySettings.control, default=None, unset="the model's")
+    lists: dict[str, str] = reworded(EvaluateSettings.lists)
+    unusual: int | None = reworded(PolicySettings.unusual, default=None, unset="the model's")
     scored: Any = reworded(TrainSettings.scored, "Earlier decisions, so that history has no label for a prevented row.")
     allow_in_sample: bool = declare(Switch(), "Score days that the model trained on, whose scores flatter it.")
     staging: str | None = reworded(WorkspaceSettings.workspace)
@@ -162,5 +169,6 @@ class ExplainSettings(TableSettings, CheckSettings):
     version: int | None = reworded(ScoreSettings.version, unset="the one that decided the row, else the current")
     reasons: int = reworded(OutputSettings.reasons, "Give so many reasons at most.", default=5)
     past: Any = reworded(HistorySettings.past)
+    lists: dict[str, str] = reworded(EvaluateSettings.lists)
     prefix: str = reworded(RetuneSettings.prefix)
     report: str | None = reworded(EvaluateSettings.report)

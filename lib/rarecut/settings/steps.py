@@ -13,6 +13,7 @@ from rarecut.settings.values import (
     Formula,
     HistoryList,
     LabelValues,
+    NamedTables,
     Number,
     OneDay,
     Pairs,
@@ -206,6 +207,13 @@ class GoalSettings(Settings):
 class PolicySettings(Settings):
     """The policy"""
 
+    rules: tuple[str, ...] = declare(
+        Texts("R"), "Decide before any cut, such as `block: amount > 10000`. The first match wins. `none` clears them."
+    )
+    lists: dict[str, str] = declare(
+        NamedTables(), "A list for a rule such as `pass: merchant in NAME`, read every run."
+    )
+    unusual: int = declare(Whole(0, 10_000), "Also flag so many rows a day that are least like any normal one.", 0)
     bands: tuple[str, ...] = declare(
         Texts("B"), "Actions with bounds on their own rows, strictest first, such as `block: precision >= 0.95`."
     )

@@ -290,6 +290,17 @@ class Pairs(Value):
         return {key: entry for key, _, entry in split}
 
 
+class NamedTables(Pairs):
+    shape, python = "NAME=T", "dict of str or path"
+
+    def checked(self, value: Any) -> dict[str, str]:
+        if isinstance(value, Mapping) and not all(
+            isinstance(each, str | os.PathLike) and each for each in value.values()
+        ):
+            raise ValueError("Give each a path or a catalog name, so that every night can read it again.")
+        return super().checked(value)
+
+
 @dataclass(frozen=True)
 class RelativeDay:
     """Yesterday or today, counted from a scheduler's trigger, which a repaired run keeps, or else from now."""

@@ -67,7 +67,7 @@ class _Fitted(Stage, Model):
         return self.trained.summary
 
     def _decisions(self) -> dict[str, Column]:
-        action = {"actionCol": F.col(_PREFIX + "action")} if self.trained.model.policy.rules.bands else {}
+        action = {"actionCol": F.col(_PREFIX + "action")} if self.trained.model.policy.rules.has_actions else {}
         return {"predictionCol": F.col(_PREFIX + "flagged").cast("double")} | action
 
     def _scored(self, frame: DataFrame, **keywords: Any) -> DataFrame:

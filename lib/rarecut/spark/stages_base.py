@@ -42,7 +42,7 @@ PARAM_NAMES = {"features": "featuresCol", "snn_loss": "loss"}
 class StageSettings(Settings):
     label: str | None = reworded(TrainSettings.label, "The label: 0/1, true/false or yes/no.", default="label")
     prediction: str = declare(ColumnName(), "Output: 1.0 where flagged, else 0.0.", "prediction")
-    action: str = declare(ColumnName(), "Output, with bands: the row's band, or `pass`.", "action")
+    action: str = declare(ColumnName(), "Output, with bands or rules: the row's action, or `pass`.", "action")
 
 
 class TunerSettings(StageSettings, TuneSettings, without=(*OF_A_TABLE, *OF_A_STORE)):

@@ -21,6 +21,7 @@ from rarecut.columns.times import SECONDS_PER_DAY
 from rarecut.columns.working import DAY, GROUP, KEY, KIND, SCORE, TIME
 from rarecut.errors import RarecutError, RarecutWarning, option
 from rarecut.explaining.examples import write_examples
+from rarecut.explaining.normal_rows import require_novelty, write_normal_rows
 from rarecut.features import LabelledSample
 from rarecut.features.fitting import require_few_features
 from rarecut.filesystem import files
@@ -29,6 +30,7 @@ from rarecut.model.profile import Profile
 from rarecut.model.roles import LabelCounts, LabelRules, Roles, StoredHistory
 from rarecut.model.version import Model, StoredScorer
 from rarecut.policies import PolicyRules
+from rarecut.policies.rulebook import Rulebook
 from rarecut.policies.tuning import TunedPolicy, tune_policy
 from rarecut.scoring.neighbor_search import SearchResults
 from rarecut.settings.steps import SearchSettings
@@ -36,6 +38,7 @@ from rarecut.snn import SNNWeights
 from rarecut.snn.stack import Stack
 from rarecut.snn.training import check_settings
 from rarecut.thresholds import Goal
+from rarecut.thresholds.bins import WEIGHT_SUM
 from rarecut.thresholds.trust import FEW_POSITIVES
 from rarecut.training.candidates import Request
 from rarecut.training.choice import Fitted, choose
@@ -61,6 +64,7 @@ class TrainingSettings:
     goal: Goal
     search: SearchSettings
     rules: PolicyRules = field(default_factory=PolicyRules)
+    rulebook: Rulebook | None = None
     text_columns: tuple[str, ...] = ()  # of the rules
     likely_time: str | None = None  # a column to suggest, where no time is named
     implied_group: str | None = None  # a key of the case or the history, where no group is named
@@ -116,10 +120,15 @@ def fit_model(
         profile = _with_values(profile, rows, drawn, fitted, labels, settings)
         stored = indexes.stored()
         stored["files"] |= write_examples(fitted.rows, space, folder)
+        if labels.days:
+            # Shares of known frauds rise and fall in waves, which would drown all that is new.
+            waves = settings.history.recipe.label_names if settings.history else ()
+            stored["novelty"], written = write_normal_rows(drawn, space, waves, folder)
+            stored["files"] |= written
     except BaseException:
         files.remove(folder)
         raise
-    if screen and not screen.has_room_for(alert_rate := cut.threshold.alert_rate):
+    if screen and not screen.has_room_for(alert_rate := _rate_of_cuts(cut)):
         warnings.warn(
             f"This cut flags {alert_rate:.2%} of the rows, and only {screen.share:.2%} are searched, so the trees "
             f"alone decide much of it. Train with {option('screen', round(min(4 * alert_rate, 1), 3))} or more.",
@@ -129,7 +138,7 @@ def fit_model(
 
     probing = min(indexes.probing, key=lambda calibration: calibration.fidelity)
     evidence = {
-        **chance_evidence(cut.histogram, cut.threshold, _cause_of_chance(fitted, labels)),
+        **chance_evidence(cut.without_rules, cut.threshold, _cause_of_chance(fitted, labels)),
         **indexes.plan.summary(),
         **fitted.evidence,
         **time_hint(None if roles.time else settings.likely_time, fitted.evidence),
@@ -163,7 +172,15 @@ def fit_model(
         evidence=evidence,
         origins=(settings.origin,) if settings.origin else (),
     )
+    if settings.rules.unusual:
+        require_novelty(model)
     return TrainedModel(with_faults(model, settings.gate, fitted), cut.histogram)
+
+
+def _rate_of_cuts(cut: TunedPolicy) -> float:
+    """The share of rows, or cases, that they flag beside the rules."""
+    spent = sum(rule.alerts for rule in cut.policy.by_rule)
+    return cut.threshold.alert_rate - spent / cut.histogram.sums[WEIGHT_SUM].sum()
 
 
 def _reference_rule(counts: Sequence[int], labels: LabelCounts, settings: TrainingSettings) -> ReferenceRule:

@@ -18,12 +18,13 @@ from rarecut.batching import numbers, to_binary
 from rarecut.columns.arrays import as_floats, is_list, is_number, plain
 from rarecut.columns.identity import id_texts, key_hashes, text_hashes
 from rarecut.columns.times import days_of, readable_instants
-from rarecut.columns.working import AMOUNT, CASE, DAY, FINGERPRINT, GROUP, ID, KEY, KIND, SEGMENT, TIME, WEIGHT
+from rarecut.columns.working import AMOUNT, CASE, DAY, FINGERPRINT, GROUP, ID, KEY, KIND, RULE, SEGMENT, TIME, WEIGHT
 from rarecut.errors import RarecutError, RarecutWarning, option
 from rarecut.features import LabelledSample
 from rarecut.features.arrow_inputs import training_inputs
 from rarecut.model.roles import LabelCounts, Roles
 from rarecut.policies import PolicyRules
+from rarecut.policies.rulebook import Rulebook
 from rarecut.scoring.decisions import no_amounts
 
 ORDER = (KEY, KIND, WEIGHT, GROUP, TIME)
@@ -43,12 +44,15 @@ class RowPreparation:
     categorical: Collection[str] = ()
     group: str | None = None
     rules: PolicyRules = field(default_factory=PolicyRules)
+    rulebook: Rulebook | None = None
 
     @property
     def columns(self) -> list[str]:
         """Those of the user's that it reads."""
         others = self.roles.id, self.group, self.roles.weight, self.roles.amount, *self.rules.columns
-        return list(dict.fromkeys([*self.features, *filter(None, others)]))
+        return list(
+            dict.fromkeys([*self.features, *filter(None, others), *(self.rulebook.columns if self.rulebook else ())])
+        )
 
     def __call__(self, rows: pa.Table) -> pa.Table:
         """`rows` holds `columns`, KIND, TIME and any DAY. An id is kept only for rare rows, which explain alerts."""
@@ -68,6 +72,8 @@ class RowPreparation:
             columns[SEGMENT] = rows[self.rules.segment]
         if self.rules.case:
             columns[CASE] = key_hashes(self.rules.case, rows[self.rules.case])
+        if self.rulebook:
+            columns[RULE] = self.rulebook.decide(rows)
         if FINGERPRINT in rows.column_names:
             columns[FINGERPRINT] = rows[FINGERPRINT]
         return pa.table(dict(zip(inputs.column_names, inputs.columns, strict=True)) | columns)
@@ -76,13 +82,15 @@ class RowPreparation:
         """Prepared, in an order that no partitioning changes. A row with no label is of kind -1."""
         table = self(rows)
         table = table.set_column(table.column_names.index(KIND), KIND, table[KIND].fill_null(-1))
-        return table.sort_by([(name, "ascending") for name in (*ORDER, AMOUNT, CASE) if name in table.column_names])
+        return table.sort_by(
+            [(name, "ascending") for name in (*ORDER, AMOUNT, CASE, RULE) if name in table.column_names]
+        )
 
     def sample(self, rows: pa.Table, rates: Sequence[float]) -> LabelledSample:
         """Of rows that were drawn at these rates, by kind."""
         table = self.in_order(rows)
         keys, kinds, groups = (numbers(table, name, np.int64) for name in (KEY, KIND, GROUP))
-        inputs = table.drop_columns([name for name in (*ORDER, ID, SEGMENT, CASE) if name in table.column_names])
+        inputs = table.drop_columns([name for name in (*ORDER, ID, SEGMENT, CASE, RULE) if name in table.column_names])
         weights, times = as_floats(table[WEIGHT]), as_floats(table[TIME])
         return LabelledSample(inputs, kinds, weights, 1 / np.array(rates)[kinds], keys, groups, times)
 

@@ -35,7 +35,7 @@ IN_A_REGION = 2.0  # above any scorer's scores
 
 
 class Sample(NamedTuple):
-    """Rows with the model's columns and MARKS. The counts are of the two samples, before any row was left out."""
+    """Rows with the model's columns, MARKS and any RULE. The counts are of the two samples, before any was left out."""
 
     rows: pa.Table
     ordinary: float
@@ -97,7 +97,7 @@ def updated(current: Model, sample: Sample, recount: Recount | None = None) -> t
     seen = traffic(sample, ordinary, recent, SPARE_ROWS if recount else 0)
     cases = frauds.rows[CASE].combine_chunks().dictionary_encode().indices.to_numpy()
     # A fraud that only just raised an alert needs a region too, as the weakest alerts give way to the new ones.
-    alerts = recent.decided.ranks[~recent.passes]
+    alerts = recent.decided.ranks[~recent.passes & recent.is_left_to_cuts]
     weak = frauds.passes | (frauds.decided.ranks < (np.median(alerts) if len(alerts) else -np.inf))
     regions = fit_regions(Frauds(ids, frauds.points(plain), cases, weak), seen)
     # A region whose frauds are not all in this input cannot be fitted again.
@@ -161,11 +161,20 @@ class _Scored:
     def passes(self) -> Bools:
         return self.decided.chances < 1
 
+    @property
+    def is_left_to_cuts(self) -> Bools:
+        precedences = self.decided.precedences
+        return np.ones(len(self.rows), bool) if precedences is None else precedences == 0
+
     def points(self, plain: PlainSpace) -> Vectors:
         return plain.coordinates(self.scorer.space, self.inputs)
 
     def decided_by(self, model: Model, scores: Floats) -> Decided:
-        return Decisions(model, identity_columns(self.rows.column_names, model)).decide(self.rows, scores)
+        """A rule's alert ranks above all others, as no cut can take it back."""
+        decided = Decisions(model, identity_columns(self.rows.column_names, model)).decide(self.rows, scores)
+        if decided.precedences is None:
+            return decided
+        return decided._replace(ranks=np.where(decided.precedences > 0, np.inf, decided.ranks))
 
     def by_case(self, decided: Decided) -> tuple[Floats, Floats]:
         """The rank and the chance of each alert, highest first. A case's day raises one."""
@@ -202,7 +211,7 @@ def _scores_in_regions(model: Model, recent: _Scored) -> dict[str, float]:
     """Those of the middle half of the last band's alerts: a resemblance earns a review, and never a stricter band."""
     policy, curve = model.policy, model.probability
     cuts = np.array([policy.shared, *policy.by_segment.values()])[:, :, 0]
-    alerts = recent.scores[recent.decided.bands == cuts.shape[1] - 1]
+    alerts = recent.scores[(recent.decided.bands == policy.rules.cut_places[-1]) & recent.is_left_to_cuts]
     if policy.rules.ranks_by_loss and curve:
         least, most = 0.0, np.inf
         usual = np.interp(model.threshold.precision, curve.probabilities, curve.scores)

@@ -66,7 +66,9 @@ class Rival:
         rows = rows_where(frame, where).where(within_own_days(frame, ours.roles, *span))
         if self.model:
             past = frame if self.model.history else None
-            rows = score(rows, self.model, keep=id, past=past, prefix="_rarecut_their_", allow_in_sample=True)
+            rows = score(
+                rows, self.model, keep=id, past=past, prefix="_rarecut_their_", allow_in_sample=True, unusual=0
+            )
             ranks = F.col("_rarecut_their_" + self.model.policy.rules.rank_by)
         else:
             ranks = number_column(frame, self.name)

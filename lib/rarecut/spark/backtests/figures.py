@@ -10,6 +10,7 @@ from scipy.special import stdtrit
 
 from rarecut.checks.findings import Gate
 from rarecut.model.origin import InputTable
+from rarecut.policies.policy import RuleFigures
 from rarecut.record import Record
 from rarecut.spark.backtests.catches import Catches, Rival
 from rarecut.spark.backtests.replay import Upkeep
@@ -77,7 +78,7 @@ class PreventedRows(Record):
 
 
 class BacktestSummary(Record):
-    """The fields that have a default are set only where there is a rival, or a band that prevents outcomes."""
+    """The fields that have a default are set only with a rival, prevented outcomes, rules or unusual alerts."""
 
     date: str
     days: int
@@ -95,6 +96,8 @@ class BacktestSummary(Record):
     only_against: Caught | None = None
     difference: dict[str, Gain] | None = None
     prevented: PreventedRows | None = None
+    rules: list[RuleFigures] | None = None
+    unusual: RuleFigures | None = None
     by_day: list[ReplayedDay]
     cadence: dict[str, int | None]
     steps: list[Upkeep]

@@ -20,7 +20,7 @@ from rarecut.lake import read_table
 from rarecut.lake.names import column, literal_path, spark_path
 from rarecut.model.csv_reading import CsvReading
 from rarecut.model.version import Model
-from rarecut.policies.policy import asked_policy
+from rarecut.policies.policy import NOTHING, PolicyRules, asked_policy
 from rarecut.record import Record
 from rarecut.settings.jobs import BacktestSettings, NightSettings, TrainSettings
 from rarecut.settings.options import A_DATAFRAME
@@ -40,7 +40,7 @@ from rarecut.training.trained import publish
 PREFIX = "rarecut_"  # a rival's column may well be called "score"
 # These say which rows one run took, and when. A backtest has its own.
 OF_ONE_RUN = ("where", "as_of", "strict", "accept", "scored")
-OF_EVERY_NIGHT = ("where", "accept", "plan", "index_memory", "max_alerts", "exact_alerts")
+OF_EVERY_NIGHT = ("where", "accept", "plan", "index_memory", "max_alerts", "exact_alerts", "lists")
 Replayed = TypeVar("Replayed", bound=BacktestSettings)
 log = logging.getLogger(__name__)
 
@@ -84,6 +84,12 @@ def with_recorded(settings: Replayed, model: Model) -> Replayed:
     recorded = training_keywords(model)
     if settings.given.keys() & {"features", "exclude"}:
         recorded |= {"features": None, "exclude": None}
+    if "lists" in recorded:  # other rules may use only some of them
+        asked = PolicyRules(
+            rules=() if settings.rules == (NOTHING,) else settings.given.get("rules", recorded["rules"])
+        )
+        kept = {name: place for name, place in recorded["lists"].items() if name in asked.list_names}
+        settings = settings.replace(lists=kept | settings.lists)
     return settings.replace(**{**recorded, **settings.given})
 
 
@@ -107,7 +113,7 @@ def training_keywords(model: Model) -> dict[str, Any]:
     trained_with = tuple(tables) if isinstance(tables := recorded.get("label_table"), list) else tables
     if model.history and model.history.labels.label_table and model.labels.label_table == trained_with:
         revised["label_table"] = model.history.labels.label_table  # the same, from any working folder
-    revised["control"] = model.policy.rules.control or None
+    revised["control"], revised["unusual"] = model.policy.rules.control or None, model.policy.rules.unusual or None
     return {name: value for name, value in (recorded | revised).items() if value not in (None, (), {}, A_DATAFRAME)}
 
 
@@ -127,7 +133,7 @@ class Replay:
 
     @cached_property
     def prevents(self) -> bool:
-        return bool(asked_policy(self.settings)[0].preventing_bands)
+        return asked_policy(self.settings)[0].prevents_outcomes
 
     def scored(self) -> DataFrame:
         return read_table(self.frame.sparkSession, files.join(self.folder, "scored"))
@@ -224,7 +230,8 @@ class Replay:
         return update(known.hidden_in(rows), self.store, label_table=listed, **asked).summary
 
     def _on_eve(self, day: date) -> dict[str, Any]:
-        return {"as_of": day - timedelta(1), "workspace": self.folder, "accept": self.settings.accept}
+        given = {name: getattr(self.settings, name) for name in ("accept", "lists")}
+        return {"as_of": day - timedelta(1), "workspace": self.folder, **given}
 
     def _score(self, days: DayRange, known: KnownLabels) -> tuple[NightSummary, ...]:
         given = {name: value for name, value in self.settings.given.items() if name in OF_EVERY_NIGHT}

@@ -73,7 +73,8 @@ def check_policy_columns(frame: DataFrame, rules: PolicyRules, table: str = "The
         first = frame.select(key_text(frame, rules.segment).alias("value")).limit(ROWS_LOOKED_AT)
         if first.agg(F.count_distinct("value")).collect()[0][0] > MAX_SEGMENTS:
             raise too_many_segments()
-    return tuple(name for name in rules.columns if isinstance(frame.schema[name].dataType, TEXT))
+    names = dict.fromkeys(name for name in (*rules.columns, *rules.rule_columns) if name in frame.columns)
+    return tuple(name for name in names if isinstance(frame.schema[name].dataType, TEXT))
 
 
 def coin_text(frame: DataFrame, roles: Roles, value_columns: Iterable[str]) -> Column:

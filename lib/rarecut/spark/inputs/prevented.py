@@ -22,9 +22,10 @@ from rarecut.spark.inputs.columns import TEXT, require_columns
 from rarecut.spark.inputs.days import row_day
 from rarecut.spark.inputs.keys import identity_text, key_text
 from rarecut.spark.inputs.label_join import JOIN_KEY, comparable_ids
+from rarecut.spark.inputs.rules import rule_of
 from rarecut.thresholds.trust import Total
 
-# Each holds a band's name, or null: that which prevented the row's outcome, and that which the coin let it out of.
+# Each may be null: the band or rule that prevented the row's outcome, and the band that the coin let it out of.
 PREVENTED, LET_THROUGH = MARKS = "_rarecut_prevented", "_rarecut_let_through"
 STANDS_FOR = "_rarecut_stands_for"  # a weight, times the rows that this one speaks for
 _BAND, _IS_CONTROL, _IS_RARE = "_rarecut_unit_band", "_rarecut_unit_is_control", "_rarecut_unit_is_rare"
@@ -41,9 +42,9 @@ def marked(scored: DataFrame, prefix: str, prevents: Sequence[str]) -> DataFrame
         for name in ("score_status", "control_band")
     )
     let_through = F.when(status.cast("string") == CONTROL, F.coalesce(band, F.lit(names[0])))
-    return scored.withColumns(
-        {PREVENTED: F.when(column(action).isin(*names), column(action)), LET_THROUGH: let_through}
-    )
+    rule = rule_of(scored, prefix)
+    cause = column(action) if rule is None else F.coalesce(rule, column(action))
+    return scored.withColumns({PREVENTED: F.when(column(action).isin(*names), cause), LET_THROUGH: let_through})
 
 
 def unless_prevented(rows: DataFrame, has_verdict: Column | None = None) -> DataFrame:
@@ -106,7 +107,7 @@ class Prevented:
         for band, is_control, is_rare, *total in units.groupBy(_BAND, _IS_CONTROL, _IS_RARE).agg(*sums).collect():
             totals[band][is_control, is_rare] = Total(*total)
         order = [*rules.band_names, *sorted(totals)]
-        for name in {*rules.prevents} - {*order, NOTHING}:
+        for name in {*rules.prevents} - {*(name.partition(":")[0] for name in order), NOTHING}:
             message = f"{option('prevents')} names {name!r}, but no row has that action. Check its spelling."
             warnings.warn(message, RarecutWarning, stacklevel=4)
         if not totals:

@@ -19,6 +19,8 @@ from rarecut.lake import Output
 from rarecut.lake.reading import rows_where
 from rarecut.model.roles import LabelRules, Roles
 from rarecut.model.version import Model
+from rarecut.policies.policy import asked_policy
+from rarecut.policies.rulebook import Rulebook
 from rarecut.settings.jobs import BacktestSettings
 from rarecut.settings.options import job
 from rarecut.spark.backtests.catches import RIVAL, Catches, Rival
@@ -31,8 +33,10 @@ from rarecut.spark.inputs.label_join import label_name, label_settings, require_
 from rarecut.spark.inputs.labels import with_labels
 from rarecut.spark.inputs.named_labels import with_named_tables
 from rarecut.spark.inputs.prevented import MARKS, marked
+from rarecut.spark.inputs.rules import read_lists
 from rarecut.spark.inputs.sources import SourceTable, repeatable
 from rarecut.spark.metrics.evaluation import alert_budget
+from rarecut.spark.metrics.rules import rule_figures
 from rarecut.spark.nights.published import replacing, survey_table
 from rarecut.spark.workspace import staged, workspace_folder
 from rarecut.store import Store
@@ -118,6 +122,7 @@ def backtest(input: DataFrame | Location, settings: BacktestSettings) -> Backtes
     )
     require_columns(frame, roles.among(frame.columns))
     rival, spark = None if settings.against is None else Rival.of(settings.against, frame, span), frame.sparkSession
+    book = _rulebook(frame, roles, settings)
     kept = settings.decisions and Output(
         spark, settings.decisions, overwrite=settings.overwrite, inputs=[table.name] if table else [], prefix=PREFIX
     )
@@ -149,13 +154,13 @@ def backtest(input: DataFrame | Location, settings: BacktestSettings) -> Backtes
         if kept:
             kept.publish(decided)
         catches = Catches.of(judged.frame, roles, policy, F.col(RIVAL) if rival else None)
-        besides: dict[str, Any] = {}
+        besides = rule_figures(judged.frame, roles, last, book, PREFIX, len(catches.days))
         if replay.prevents:
             ((rows, controls),) = marked(decided, PREFIX, settings.prevents).agg(*map(F.count, MARKS)).collect()
             besides["prevented"] = PreventedRows(rows=rows, controls=controls)
 
     days, card = catches.days, policy.case or roles.group
-    budget = _budget(settings, alert_budget(last, days["weight"].sum(), len(days)))
+    budget = _budget(settings, alert_budget(last, days["weight"].sum(), len(days)) + policy.unusual)
     counted = [name for name, column in (("frauds", roles.label), ("cards", card), ("money", roles.amount)) if column]
     board = Scoreboard(catches, budget, counted)
     result = BacktestSummary(
@@ -199,6 +204,18 @@ def _roles_and_labels(settings: BacktestSettings) -> tuple[Roles, LabelRules, An
     }
     roles = Roles.of((), label=label_name(settings.label, listed, only), **named)
     return roles, *label_settings(settings.positive, listed, only, settings.label_delay, settings.csv_options)
+
+
+def _rulebook(frame: DataFrame, roles: Roles, settings: BacktestSettings) -> Rulebook | None:
+    book = read_lists(frame.sparkSession, asked_policy(settings)[0], roles)
+    for name, entries in book.lists.items() if book else ():
+        if not entries.is_dated:
+            message = (
+                f"The list {name!r} has no dates, so every replayed day knows all that it holds now, which may flatter "
+                "its rule. Give it a column 'from', with the time when each entry was added."
+            )
+            warnings.warn(message, RarecutWarning, stacklevel=4)
+    return book
 
 
 def _set_aside(rival: Rival | None, settings: BacktestSettings, model: Model | None) -> list[str]:

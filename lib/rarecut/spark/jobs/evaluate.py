@@ -22,7 +22,8 @@ from rarecut.lake.reading import rows_where
 from rarecut.model.roles import LabelRules, Roles
 from rarecut.model.version import Model
 from rarecut.policies import PolicyRules
-from rarecut.policies.tuning import as_cut, count_scores
+from rarecut.policies.rulebook import Rulebook
+from rarecut.policies.tuning import as_cut, count_scores, left_to_cuts
 from rarecut.settings.jobs import EvaluateSettings
 from rarecut.settings.options import job
 from rarecut.spark.inputs.columns import require_columns, require_dataframe
@@ -30,6 +31,7 @@ from rarecut.spark.inputs.days import as_arrived, day_of, row_day
 from rarecut.spark.inputs.label_join import label_name, label_settings, unnamed
 from rarecut.spark.inputs.labels import with_labels
 from rarecut.spark.inputs.prevented import Prevented, marked
+from rarecut.spark.inputs.rules import precedence_of, read_rulebook, rule_of
 from rarecut.spark.inputs.sources import repeatable
 from rarecut.spark.inputs.trained_rows import without_trained_rows
 from rarecut.spark.metrics.evaluation import measure
@@ -143,7 +145,16 @@ def evaluate(scored: DataFrame, settings: EvaluateSettings) -> Evaluation:
         roles = _with_amount(roles, rows, settings.amount, model)
         prevented = labelled.prevented(roles, rules)
         labelled, findings = replace(labelled, frame=prevented.frame), findings | prevented.notes
-        figures = measure(labelled, prevented, roles, model, settings, in_sample=in_sample, **findings)
+        figures = measure(
+            labelled,
+            prevented,
+            roles,
+            model,
+            _rulebook(rows, model, settings),
+            settings,
+            in_sample=in_sample,
+            **findings,
+        )
         store = settings.model.store if isinstance(settings.model, TrainedModel) else settings.model
         if store and not isinstance(store, Model):
             figures = figures.model_copy(update={"nights": night_faults(store, [one.day for one in figures.by_day])})
@@ -154,6 +165,18 @@ def evaluate(scored: DataFrame, settings: EvaluateSettings) -> Evaluation:
     if settings.report is not None:
         result.write_report(settings.report)
     return result
+
+
+def _rulebook(scored: DataFrame, model: Model | None, settings: EvaluateSettings) -> Rulebook | None:
+    """To tell what would have become of a row without its rule. The other figures need none."""
+    if model is None or not (rules := model.policy.rules).rules:
+        return None
+    try:
+        require_columns(scored, [rules.segment, settings.prefix + rules.rank_by], "The scored table")
+        return read_rulebook(scored, rules, model.roles, lists=settings.lists)
+    except RarecutError as error:
+        warnings.warn(f"What each rule alone caught is left out. {error}", RarecutWarning, stacklevel=4)
+        return None
 
 
 def _with_models_labels(settings: EvaluateSettings, model: Model, columns: list[str]) -> EvaluateSettings:
@@ -190,11 +213,16 @@ def _with_charts(
         roles = roles.model_copy(update={"amount": None})  # a refund is then no fault
     working = [name for name in frame.columns if name.startswith("_rarecut_")]
     cluster = cluster_of(frame.drop(*working), model, rules) if model else None
-    rows, unweighted = SparkPolicyRows.with_controls(prevented, prefix + "score", roles, rules, day, cluster)
+    as_published = precedence_of(rule_of(frame, prefix), rules)
+    rows, unweighted = SparkPolicyRows.with_controls(
+        prevented, prefix + "score", roles, rules, day, cluster, as_published
+    )
     counted = cache(lambda: count_scores(rows, rules))
 
     def histogram() -> ScoreHistogram:
-        as_tuned = as_cut(rows, rules, model.probability if model else None)
+        as_tuned, ruled = left_to_cuts(as_cut(rows, rules, model.probability if model else None), rules)
+        if ruled:
+            return ruled.around(as_tuned.histogram())
         return counted().pooled if as_tuned is rows and not rules.segment else as_tuned.histogram()
 
     def for_report() -> dict[str, Any]:

@@ -17,6 +17,8 @@ from rarecut.columns import keys
 from rarecut.columns.times import wall_clock
 from rarecut.errors import RarecutError, RarecutWarning, option
 from rarecut.explaining.examples import Examples, require_examples
+from rarecut.explaining.normal_rows import NormalRows
+from rarecut.explaining.odd_values import odd_values
 from rarecut.explaining.reasons import RESEMBLES, reasons_of
 from rarecut.features.arrow_inputs import space_inputs
 from rarecut.filesystem import files
@@ -35,6 +37,7 @@ from rarecut.scoring.decision_record import (
     toss_of,
 )
 from rarecut.scoring.plans import choose_plan
+from rarecut.scoring.unusual import Unusual
 from rarecut.settings.jobs import ExplainSettings, ScoreSettings
 from rarecut.settings.options import job
 from rarecut.spark.alerts.limits import AlertLimits
@@ -42,6 +45,7 @@ from rarecut.spark.history.night import accepted_in, check_night_past, with_nigh
 from rarecut.spark.inputs.columns import require_columns, require_dataframe
 from rarecut.spark.inputs.days import DayRange, as_arrived, row_day, time_of
 from rarecut.spark.inputs.keys import KEY_TYPES, key_text
+from rarecut.spark.inputs.rules import rulebook_of
 from rarecut.spark.nights.source import Night, Source
 from rarecut.spark.search.scored_table import scored_table
 from rarecut.spark.search.similar_rows import DISTANCE, IS_RARE, similar_rows
@@ -51,7 +55,7 @@ from rarecut.store.versions import version_record
 from rarecut.training.trained import TrainedModel, as_trained
 
 SIMILAR_ROWS = 5
-DECISION = ("score", "probability", "expected_loss", "flagged", "action", "score_status")
+DECISION = ("score", "probability", "expected_loss", "novelty", "flagged", "action", "rule", "score_status")
 _PREFIX = "_rarecut_explained_"
 log = logging.getLogger(__name__)
 
@@ -118,7 +122,7 @@ def explain(input: DataFrame | Location, model: TrainedModel | Location, setting
     chosen = trained.model
 
     log.info("Scoring the row")
-    decided, day, faults = _decided(source, chosen, row, Gate(settings.strict, settings.accept), trained.store)
+    decided, day, faults = _decided(source, chosen, settings, trained.store)
     decision = {name: decided[_PREFIX + name][0].as_py() for name in DECISION if _PREFIX + name in decided.column_names}
     if published and published["model_version"] != chosen.version:
         published = None  # another version's decision
@@ -126,7 +130,9 @@ def explain(input: DataFrame | Location, model: TrainedModel | Location, setting
         decision = _as_published(decision, published)
     examples, days, rules = Examples.read(chosen), chosen.trained_days, chosen.policy.rules
     has_score, reasons = decision["score"] is not None, None
-    if has_score and (examples or (chosen.scorer and chosen.scorer.lookalikes)):
+    if decision.get("novelty") is not None:
+        (reasons,) = odd_values(NormalRows.read(chosen), decided, settings.reasons)
+    elif has_score and (examples or (chosen.scorer and chosen.scorer.lookalikes)):
         reasons = reasons_of(examples or require_examples(chosen), decided, np.array([True]), settings.reasons)[
             0
         ].as_py()
@@ -190,15 +196,20 @@ def _as_published(decision: dict[str, Any], published: dict[str, Any]) -> dict[s
         )
         warnings.warn(message, RarecutWarning, stacklevel=3)
     stale = dict.fromkeys(decision) if changed else decision
+    # A run may seek more unusual rows than its version does, or none.
+    if published.get("novelty") is not None or decision.get("novelty") is not None:
+        decision = stale = stale | {"novelty": None, "action": None}
     return {name: published.get(name, stale[name]) for name in decision} | ({"score_now": now} if changed else {})
 
 
 def _decided(
-    source: Source, model: Model, row: object, gate: Gate, store: str | None
+    source: Source, model: Model, settings: ExplainSettings, store: str | None
 ) -> tuple[pa.Table, Any, dict[str, Any]]:
     """The row with its features and its decision, its day, and the faults of its past."""
+    row, gate = settings.row, Gate(settings.strict, settings.accept)
     id, time, case = str(model.roles.id), model.roles.time, model.policy.rules.case
     frame = source.read(model, None).rows
+    rulebook, unusual = rulebook_of(frame, model, settings.lists), Unusual.of_some_rows(model)
     rows = frame.where(_is_row(frame, id, row))
     days = row_day(frame, model.roles) if time in frame.columns else None
     require_columns(frame, [case])
@@ -211,8 +222,9 @@ def _decided(
     night = with_night_history(Night(rows), source, model, day and DayRange(day, day), columns)
     faults = gate.enforce(check_night_past(night, model, None, accepted_in(store, model, day))[1])
     scoring = ScoreSettings(keep=columns, probability=model.probability is not None, prefix=_PREFIX, quiet_days=0)
-    scored = scored_table(night.rows, model, choose_plan(model.scorer), scoring)
-    decided = AlertLimits.of(model, scoring, day_by_day=True).settled(scored)
+    scored = scored_table(night.rows, model, choose_plan(model.scorer), scoring, rulebook=rulebook, unusual=unusual)
+    limits = AlertLimits.of(model, scoring, day_by_day=True)
+    decided = limits.with_unusual(limits.settled(scored))
     return collect_table(decided.where(_is_row(decided, id, row))), day, faults
 
 

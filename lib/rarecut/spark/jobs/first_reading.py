@@ -17,7 +17,7 @@ from rarecut.features.fitting import require_few_features
 from rarecut.lake.names import column
 from rarecut.lake.reading import rows_where
 from rarecut.model.roles import StoredHistory
-from rarecut.scoring.columns import as_names, feature_names, named_in, with_blend
+from rarecut.scoring.columns import as_names, feature_names, named_in, require_names, with_blend
 from rarecut.settings.jobs import TrainSettings
 from rarecut.spark.history.past import as_frame
 from rarecut.spark.history.training import (
@@ -60,12 +60,14 @@ def first_reading(
     if training.history or not is_repeatable(rows_where(frame, settings.where)):
         # These rows will be staged, and no column that identifies a person may be.
         identifiers, unasked = identifiers_among(frame, unasked), set()
-        frame = frame.drop(*identifiers.keys() - named_in(settings.where, identifiers))
+        frame = frame.drop(*identifiers.keys() - named_in(settings.where, identifiers) - {*training.rules.rule_columns})
     past = None
     if history := training.history:
         past = None if settings.past is None else as_frame(settings.past, frame, history)
         training = replace(training, history=with_habits_among(history, (past or frame).drop(*identifiers).columns))
         features = _without_unmade(features, history, training)
+        made = training.history.recipe.names if training.history else ()
+        require_names([*frame.columns, *made], training.rules.rule_columns)
     usable = [name for name in features if name not in identifiers]
     needed = _needed(frame, usable, training)
     whole, label_table = fixed(frame, None if settings.where else needed), fixed(label_table)
@@ -132,7 +134,7 @@ def first_reading(
 def _weighted(prevented: Prevented, training: TrainingSettings) -> tuple[DataFrame, TrainingSettings]:
     """The rows with each control row in place of those that it stands for."""
     for band in prevented.bands:
-        if not band.has_evidence:
+        if not (band.has_evidence or band.is_rule):
             warnings.warn(
                 f"The band {band.band!r} prevented {band.unknown.rows:,} outcomes, and has only {band.controls.rows:,} "
                 "control rows. The new model learns little of what that band stops, and its highest cuts are unsure. "
@@ -156,6 +158,7 @@ def _features(frame: DataFrame, training: TrainingSettings, settings: TrainSetti
 def _needed(frame: DataFrame, features: list[str], training: TrainingSettings) -> list[str]:
     """The input's columns that training reads."""
     names = as_names([*features, *training.roles.among(frame.columns), *training.rules.columns])
+    names = as_names([*names, *training.rules.rule_columns])
     if training.history:
         return [name for name in as_names([*names, *training.history.columns]) if name in frame.columns]
     return names
@@ -202,7 +205,9 @@ def _idle_history(
     preparation = RowPreparation(training.roles, names, settings.categorical, training.group)
     sample = preparation.sample(surveyed.usual_rows(labelled.counts), sampling_rates(labelled.counts, surveyed.width))
     earning = earning_features(sample, names, history.recipe, settings.features, settings.seed)
-    history = history.model_copy(update={"recipe": history.recipe.with_categories_of(earning)})
+    history = history.model_copy(
+        update={"recipe": history.recipe.with_categories_of([*earning, *training.rules.rule_columns])}
+    )
     return [name for name in names if name not in earning], replace(training, history=history)
 
 
@@ -218,5 +223,7 @@ def _surveyed(
     width = row_width(unjoined, features)
     require_few_features(width - len(suspects))
     is_small = not has_more_rows(unjoined, driver_rows(width))
-    widest = RowPreparation(training.roles, features, settings.categorical, training.roles.group, training.rules)
+    widest = RowPreparation(
+        training.roles, features, settings.categorical, training.roles.group, training.rules, training.rulebook
+    )
     return SurveyedRows.read(reading, widest, [*suspects, *_group_keys(training)], width, settings.seed, is_small)

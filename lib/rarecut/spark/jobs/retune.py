@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from functools import cached_property
@@ -24,6 +25,7 @@ from rarecut.checks.promotion import (
 )
 from rarecut.checks.soundness import as_promoted, chance_evidence
 from rarecut.errors import RarecutError, RarecutWarning, option
+from rarecut.explaining.normal_rows import require_novelty
 from rarecut.filesystem.uris import Location
 from rarecut.lake.days import Days, rows_of_days
 from rarecut.lake.names import column
@@ -42,8 +44,10 @@ from rarecut.spark.inputs.keys import check_policy_columns, identity_text
 from rarecut.spark.inputs.label_join import label_settings
 from rarecut.spark.inputs.labels import with_labels
 from rarecut.spark.inputs.prevented import marked
+from rarecut.spark.inputs.rules import precedence_of, read_rulebook, rule_of, with_list_places
 from rarecut.spark.inputs.sources import SourceTable, repeatable
 from rarecut.spark.inputs.trained_rows import without_trained_rows
+from rarecut.spark.jobs.scored_columns import unkept_columns, with_source_columns
 from rarecut.spark.jobs.tune import LabelTotals, Tuned
 from rarecut.spark.metrics.histogram import SparkPolicyRows, cluster_of
 from rarecut.spark.nights.counts import with_amount_size
@@ -106,28 +110,37 @@ def retune(scored: DataFrame | Location, model: str | os.PathLike[str], settings
     rules, goal = revised_policy(current.policy.rules, current.goal, settings)
     goal.require_storable()
     revised, listed = _revised(current, settings, Origin.of_job("retune", settings, table))
-    roles = revised.roles
+    roles, earlier, rules = revised.roles, current.policy.rules, with_list_places(rules)
+    rules.require_unlabelled(roles.label, current.history.recipe.label_time if current.history else None)
+    if rules.unusual:
+        require_novelty(current)
 
     scored, faults = rows_where(scored, settings.where), _segment_faults(scored, current, settings)
     require_columns(scored, [prefix + "score", prefix + "scorer_version", roles.time], "The scored table")
     day = row_day(scored, roles)
     for asked in (goal, rules):
         asked.require(amounts=roles.amount is not None, days=day is not None)
-    if (segment := current.policy.rules.segment) and rules.segment != segment:
-        raise RarecutError(
-            f"This store's cuts are by {segment!r}, and retune cannot compare others. Train or tune anew."
-        )
-    added = [prefix + name for name in (*ADDED, "action", "control_band") if prefix + name in scored.columns]
-    needed = [*roles.model_copy(update={"score": None}).among(scored.columns), *rules.columns, *added]
+    added = [prefix + name for name in (*ADDED, "action", "rule", "control_band")]
+    read = [*added, *rules.columns, *rules.rule_columns, earlier.segment]
+    needed = [
+        *roles.model_copy(update={"score": None}).among(scored.columns),
+        *(n for n in read if n in scored.columns),
+    ]
     with (
         repeatable(scored, needed if roles.id else None, settings.workspace) as scored,
         repeatable(listed, None, settings.workspace) as listed,
+        ExitStack() as cleanup,
     ):
-        text_columns = check_policy_columns(scored, rules, f"The scored table (see {option('keep')})")
         recent, left_out = _recent_rows(scored, revised, day, settings)
         recent, repeats, broken_nights = _without_broken_nights(recent, roles.id, day, store, gate)
         if gate.stopping(faults := [*faults, *repeats]):  # now, as repeated ids cannot be joined to labels
             _enforce(gate, faults, {"broken_nights": broken_nights})
+        unkept = sorted(
+            {*unkept_columns(recent, rules.rule_columns, store, prefix), *{*rules.columns} - {*recent.columns}}
+        )
+        recent, past_faults = cleanup.enter_context(with_source_columns(recent, unkept, current, store, settings))
+        text_columns = check_policy_columns(recent, rules, f"The scored table (see {option('keep')})")
+        book, faults = read_rulebook(recent, rules, roles), [*faults, *past_faults]
         labelled = with_labels(
             marked(recent, prefix, rules.prevents), roles, revised.labels, label_table=listed, as_of=settings.as_of,
             both_classes=False, usual_rate=current.policy.unprevented_rate,
@@ -138,8 +151,18 @@ def retune(scored: DataFrame | Location, model: str | os.PathLike[str], settings
         findings = labelled.notes | _enforce(gate, [*labelled.faults, *faults], so_far)
         prevented = labelled.prevented(roles, rules)
 
-        cluster = cluster_of(scored, revised, rules)
-        rows, unweighted = SparkPolicyRows.with_controls(prevented, prefix + "score", roles, rules, day, cluster)
+        seen = prevented, prefix + "score", roles
+        cluster, as_before = cluster_of(recent, revised, rules), None
+        rows, unweighted = SparkPolicyRows.with_controls(*seen, rules, day, cluster, book)
+        if (earlier.precedences, earlier.segment) != (rules.precedences, rules.segment) or (
+            rules.rules and earlier.bands != rules.bands
+        ):
+            # The current rules decided as was published, and their lists may be gone.
+            segment = earlier.segment if earlier.segment in recent.columns else None
+            units = earlier.model_copy(update={"case": rules.case, "segment": segment})
+            as_before, _ = SparkPolicyRows.with_controls(
+                *seen, units, day, cluster, precedence_of(rule_of(recent, prefix), earlier)
+            )
         counted = count_scores(rows, rules)
         result = Retuned(
             model=current,
@@ -158,7 +181,7 @@ def retune(scored: DataFrame | Location, model: str | os.PathLike[str], settings
         if not has_enough_labels(counted.pooled):
             return result
 
-        tuned, comparison = judge(rows, counted, current, goal, rules, prevented.bands, unweighted)
+        tuned, comparison = judge(rows, counted, current, goal, rules, prevented.bands, unweighted, as_before)
         through = labelled.days and labelled.days[1]
         revised = revised.model_copy(update={**tuned.stored(text_columns), "goal": goal, "tuned_through": through})
         if caution := screen_caution(revised):

@@ -15,17 +15,20 @@ from rarecut.filesystem.uris import Location
 from rarecut.lake.session import quick_arrow
 from rarecut.model.version import Model
 from rarecut.scoring.plans import choose_plan
+from rarecut.scoring.unusual import Unusual
 from rarecut.settings.jobs import NightSettings, ScoreSettings
 from rarecut.settings.options import job
 from rarecut.settings.values import RelativeDay
+from rarecut.spark.alerts.explained import with_explanations
 from rarecut.spark.alerts.limits import AlertLimits, as_asked
 from rarecut.spark.history.night import accepted_in, check_night_past, with_night_history
 from rarecut.spark.inputs.columns import require_dataframe
 from rarecut.spark.inputs.days import DayRange
+from rarecut.spark.inputs.rules import rulebook_of
 from rarecut.spark.nights.run import NightlyRun
 from rarecut.spark.nights.source import Source, refuse_trained_days
 from rarecut.spark.nights.summary import RunSummary
-from rarecut.spark.search.scored_table import scored_table
+from rarecut.spark.search.scored_table import scored_table, scoring_of
 from rarecut.spark.workspace import staged, until_exit
 from rarecut.store import Store
 from rarecut.training.trained import TrainedModel, as_trained
@@ -47,8 +50,8 @@ def score(frame: DataFrame, model: TrainedModel | Model | Location, settings: Sc
     Returns
     -------
     pyspark.sql.DataFrame
-        The scored table. It is lazy, and each action on it searches again, so write it once. Under `max_alerts` the
-        search runs at once.
+        The scored table. It is lazy, and each action on it searches again, so write it once. Under `max_alerts` or
+        `unusual`, and `exact_alerts` with reasons or neighbours, the search runs at once.
 
     Examples
     --------
@@ -70,17 +73,22 @@ def score(frame: DataFrame, model: TrainedModel | Model | Location, settings: Sc
     if chosen.history:  # the rows and their past are two readings of one frame
         source = until_exit(source.repeatable(settings.staging))
     night = source.read(chosen, span)
+    rulebook, unusual = rulebook_of(night.rows, chosen, settings.lists), Unusual.of_whole_days(chosen)
     if not settings.allow_in_sample:
         refuse_trained_days(night.rows, trained, only_day)
     night = with_night_history(night, source, chosen, span, settings.keep)
     if night.past and night.past.days:
         _, faults = check_night_past(night, chosen, None, accepted_in(trained.store, chosen, night.past.days[0]))
         Gate(settings.strict, settings.accept).enforce(faults, outcome="Nothing was scored.")
-    scored = limits.settled(scored_table(night.rows, chosen, plan, settings, span))
-    if not limits.is_cap:
-        return limits.limited(scored)
-    scored, flagged = until_exit(staged(scored, settings.staging)), limits.added["flagged"]
-    return scored.where(~flagged).union(limits.limited(scored.where(flagged)))
+    scored = limits.settled(scored_table(night.rows, chosen, plan, settings, span, rulebook=rulebook, unusual=unusual))
+    late, few = limits.chosen_late if settings.reasons or settings.explain else None, limits.may_change
+    if few is not None or late is not None:
+        scored = until_exit(staged(scored, settings.staging))
+    decided = limits.limited(limits.with_unusual(scored if few is None else scored.where(few)))
+    if late is not None:
+        scoring = scoring_of(night.rows, chosen, plan, settings, unusual=unusual)
+        decided = with_explanations(decided, late, night.rows, scoring, limits.added)
+    return decided if few is None else scored.where(~few).union(decided)
 
 
 @job

@@ -30,6 +30,7 @@ from rarecut.spark.inputs.early_positives import EarlyPositives, WithEarlyPositi
 from rarecut.spark.inputs.label_join import label_name, label_settings
 from rarecut.spark.inputs.labels import Labelled, LabelReading
 from rarecut.spark.inputs.prevented import STANDS_FOR, own_weight
+from rarecut.spark.inputs.rules import read_rulebook, with_list_places
 from rarecut.spark.inputs.sources import SourceTable, repeatable
 from rarecut.spark.inputs.survey import SurveyedRows
 from rarecut.spark.inputs.trained_rows import fingerprint_of, remembering_rows
@@ -113,7 +114,9 @@ def _fitted(
         surveyed, labelled, early, features, training = first_reading(
             frame, label_table, training, settings, within, fixed
         )
-        preparation = RowPreparation(training.roles, features, settings.categorical, training.group, training.rules)
+        preparation = RowPreparation(
+            training.roles, features, settings.categorical, training.group, training.rules, training.rulebook
+        )
         # A model with no days knows its rows again by their fingerprints. A blended score will be another by then.
         lasting = [name for name in features if name != settings.blend]
         known_by = (
@@ -171,12 +174,15 @@ def _checked(frame: DataFrame, table: InputTable | None, settings: TrainSettings
     history = asked_history(arrived, roles, labels, settings)
     for demands in (goal, rules):
         demands.require(amounts=roles.amount is not None, days=row_day(arrived, roles) is not None)
+    rules.require_unlabelled(label, settings.label_time)
+    rules = with_list_places(rules)
     dated = [field.name for field in frame.schema if isinstance(field.dataType, TIMES)]
     training = TrainingSettings(
         roles=roles,
         labels=labels,
         goal=goal,
         rules=rules,
+        rulebook=read_rulebook(arrived, rules, roles, history.recipe.names if history else ()),
         search=settings.only(SearchSettings),
         likely_time=likely_time(frame.columns, dated),
         where=settings.where,

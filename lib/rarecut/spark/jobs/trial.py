@@ -105,7 +105,7 @@ def with_trial(
     assert trial is not None and current is not None
     if trial.days and not unsound(new):
         log.info("Comparing it with version %s", current.version)
-        if current.policy.rules.preventing_bands and settings.scored is None:
+        if current.policy.rules.prevents_outcomes and settings.scored is None:
             warnings.warn(
                 f"Version {current.version} prevents outcomes, and its blocks will count as false alerts, which "
                 f"favours the new model. Give its scored table as {option('scored')}.",
@@ -142,7 +142,11 @@ def _scored_by(
             past = frame if settings.past is None else settings.past
             history = history.model_copy(update={"label": roles.label, "labels": labels})
             model = model.model_copy(update={"history": history})
-        asked = {"past": past, "scored": settings.scored, "accept": settings.accept, "staging": folder}
+        asked: dict[str, Any] = {"past": past, "scored": settings.scored, "accept": settings.accept, "staging": folder}
+        asked |= {
+            "unusual": 0,
+            "lists": {name: rules.lists[name] for name in model.policy.rules.lists.keys() & rules.lists},
+        }
         scored = score(rows, model, keep=roles.id, prefix=_PREFIX, **asked)
         scores = scored.select(id.alias(_ROW), F.col(_PREFIX + "score").alias(f"{_PREFIX}{side}"))
         both = both.join(scores, id == F.col(_ROW), how="left").drop(_ROW)

@@ -17,6 +17,7 @@ from rarecut.model.version import Model
 from rarecut.policies import PolicyRules
 from rarecut.policies.cells import SegmentHistogram
 from rarecut.policies.policy import asked_policy
+from rarecut.policies.rulebook import Rulebook
 from rarecut.policies.tuning import count_scores, tune_policy
 from rarecut.settings.jobs import TuneSettings
 from rarecut.settings.options import job
@@ -26,6 +27,7 @@ from rarecut.spark.inputs.days import as_arrived, row_day
 from rarecut.spark.inputs.keys import check_policy_columns
 from rarecut.spark.inputs.label_join import label_kind, label_name, label_settings
 from rarecut.spark.inputs.labels import Labelled, with_labels
+from rarecut.spark.inputs.rules import read_rulebook, with_list_places
 from rarecut.spark.inputs.sources import SourceTable, column_types, repeatable
 from rarecut.spark.metrics.histogram import SparkPolicyRows, UnreadableLabelError, number_column
 from rarecut.spark.nights.counts import with_amount_size
@@ -127,16 +129,19 @@ def tune(frame: DataFrame | Location, settings: TuneSettings) -> Tuned:
     arrived, gate = as_arrived(as_read, roles), Gate(settings.strict, settings.accept)
     for asked in (goal, rules):
         asked.require(amounts=roles.amount is not None, days=row_day(arrived, roles) is not None)
+    rules.require_unlabelled(roles.label)
+    rules = with_list_places(rules)
+    book, read = read_rulebook(arrived, rules, roles), [*rules.columns, *rules.rule_columns]
     store = Store(settings.model) if settings.model else None
     if store:
         goal.require_storable()
 
     with (
-        repeatable(arrived, [*roles.among(arrived.columns), *rules.columns], settings.workspace) as frame,
+        repeatable(arrived, [*roles.among(arrived.columns), *read], settings.workspace) as frame,
         repeatable(listed, None, settings.workspace) as listed,
     ):
         text_columns = check_policy_columns(frame, rules)
-        rows, counted, labelled = _count(frame, roles, labels, rules, listed, settings)
+        rows, counted, labelled = _count(frame, roles, labels, rules, book, listed, settings)
         immature, findings, faults = (labelled.immature, labelled.notes, labelled.faults) if labelled else (0, {}, [])
         findings = findings | check_before_fitting(gate, faults, findings)
         if not store and gate.stopping(faults):  # there is nowhere to keep the cut
@@ -154,8 +159,8 @@ def tune(frame: DataFrame | Location, settings: TuneSettings) -> Tuned:
         tuned_through=max(tuned.scores.days, default=None),
         profile=training_profile(tuned.scores, tuned.threshold),
         where=settings.where,
-        evidence={**chance_evidence(tuned.histogram, tuned.threshold, cause), **findings, "labels": asdict(totals)},
-        origins=(origin.model_copy(update={"columns": column_types(as_read, [*roles.among(()), *rules.columns])}),),
+        evidence={**chance_evidence(tuned.without_rules, tuned.threshold, cause), **findings, "labels": asdict(totals)},
+        origins=(origin.model_copy(update={"columns": column_types(as_read, [*roles.among(()), *read])}),),
     )
     model = with_faults(with_amount_size(model, arrived), gate)  # what was staged is gone by now
     stored, outcome = publish_if_sound(store, model, settings.promote) if store else (model, {})
@@ -172,6 +177,7 @@ def _count(
     roles: Roles,
     labels: LabelRules,
     rules: PolicyRules,
+    book: Rulebook | None,
     listed: Any,
     settings: TuneSettings,
 ) -> tuple[SparkPolicyRows, SegmentHistogram, Labelled | None]:
@@ -184,10 +190,13 @@ def _count(
     extras = (settings.label_table, labels.label_delay, settings.as_of, roles.weight, roles.amount, roles.time)
     if all(extra is None for extra in extras) and not labels.positives_only and len(labels.positive) < 2:
         class_index = label_kind(frame, roles.label, labels.positive)
-        rows, labelled = SparkPolicyRows.of(frame, settings.score, roles, rules, class_index=class_index), None
+        rows, labelled = (
+            SparkPolicyRows.of(frame, settings.score, roles, rules, class_index=class_index, rule=book),
+            None,
+        )
     else:
         labelled = check_labels()
-        rows = SparkPolicyRows.of(labelled.frame, settings.score, roles, rules, day=row_day(frame, roles))
+        rows = SparkPolicyRows.of(labelled.frame, settings.score, roles, rules, day=row_day(frame, roles), rule=book)
     try:
         counted = count_scores(rows, rules)
     except UnreadableLabelError:

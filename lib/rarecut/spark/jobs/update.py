@@ -14,14 +14,15 @@ from pyspark.sql import functions as F
 
 from rarecut.checks.findings import Fault, Gate
 from rarecut.checks.soundness import as_promoted
-from rarecut.columns.working import DAY, KIND, MATURED
+from rarecut.columns.working import DAY, KIND, MATURED, RULE
 from rarecut.errors import DataNotReadyError, RarecutError, option
 from rarecut.filesystem.uris import Location
 from rarecut.lake.names import column
 from rarecut.lake.reading import current_state
 from rarecut.model.origin import Origin
 from rarecut.model.version import Model
-from rarecut.scoring.columns import as_names
+from rarecut.policies.rulebook import Rulebook
+from rarecut.scoring.columns import as_names, deciding_names
 from rarecut.scoring.plans import choose_plan
 from rarecut.settings.jobs import ScoreSettings
 from rarecut.settings.options import job
@@ -32,6 +33,7 @@ from rarecut.spark.inputs.days import DayRange, row_day, time_of, today
 from rarecut.spark.inputs.keys import key_text
 from rarecut.spark.inputs.label_join import label_settings
 from rarecut.spark.inputs.labels import LabelReading, Tally
+from rarecut.spark.inputs.rules import rulebook_of
 from rarecut.spark.nights.source import Night, Source
 from rarecut.spark.search.scored_table import scored_table
 from rarecut.spark.workspace import collect_table
@@ -118,6 +120,7 @@ def update(input: DataFrame | Location, model: str | os.PathLike[str], settings:
         # Verdicts on a few alerts are enough here, so days without any are no fault.
         faults = [fault for fault in labelled.faults if fault.kind != "stale_labels"]
         rows = _Rows.of(source, current, reading, labelled.tally)
+        rows = replace(rows, rulebook=rulebook_of(reading.rows, current, settings.lists))
         log.info("Reading the confirmed frauds")
         night = rows.drawn(SAMPLED_ROWS, with_frauds=True)
         faults += _past_faults(night, current, store)
@@ -199,6 +202,7 @@ class _Rows:
     ordinary: _Part
     recent: _Part
     recent_days: int
+    rulebook: Rulebook | None = None
 
     @classmethod
     def of(cls, source: Source, model: Model, reading: LabelReading, tally: Tally) -> "_Rows":
@@ -231,10 +235,9 @@ class _Rows:
 
     @property
     def columns(self) -> list[str]:
-        assert self.model.scorer is not None
         roles, rules = self.model.roles, self.model.policy.rules
         names = [roles.id, roles.time, roles.amount if rules.ranks_by_loss else None, *rules.columns]
-        return as_names([*filter(None, names), *self.model.scorer.space.columns, *MARKS])
+        return as_names([*filter(None, names), *deciding_names(self.model), *MARKS])
 
     @property
     def recounted(self) -> float:
@@ -275,11 +278,15 @@ class _Rows:
     def sample(self, rows: DataFrame, most: float) -> Sample:
         table = collect_table(rows.select(*map(column, self.columns)).toDF(*map(str, range(len(self.columns)))))
         counts = (min(part.rows, most) for part in (self.ordinary, self.recent))
-        return Sample(table.rename_columns(self.columns), *counts, self.recent_days)  # type: ignore[arg-type, call-arg]
+        table = table.rename_columns(self.columns)
+        if self.rulebook:
+            table = table.append_column(RULE, [self.rulebook.decide(table)])
+        return Sample(table, *counts, self.recent_days)  # type: ignore[arg-type, call-arg]
 
     def recount(self, trial: Model) -> Sample:
         log.info("Counting the rows like them")
         rows = replace(self, model=trial).drawn(self.recounted, with_frauds=False).rows
-        scored = scored_table(rows, trial, choose_plan(trial.scorer), ScoreSettings(keep=self.columns, prefix=_PREFIX))
+        settings = ScoreSettings(keep=self.columns, prefix=_PREFIX)
+        scored = scored_table(rows, trial, choose_plan(trial.scorer), settings, rulebook=self.rulebook)
         matters = (F.col(_PREFIX + "flag_probability") > 0) | (F.col(_PREFIX + "score") >= IN_A_REGION)
         return self.sample(scored.where(matters), self.recounted)

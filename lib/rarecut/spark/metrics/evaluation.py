@@ -20,13 +20,17 @@ from rarecut.model.roles import Roles
 from rarecut.model.version import Model
 from rarecut.policies import PolicyRules
 from rarecut.policies.policy import MAX_SEGMENTS
+from rarecut.policies.rulebook import Rulebook
 from rarecut.settings.jobs import EvaluateSettings
+from rarecut.spark.alerts.added_columns import is_unusual
 from rarecut.spark.inputs.days import row_day
 from rarecut.spark.inputs.keys import key_text
 from rarecut.spark.inputs.labels import Labelled
 from rarecut.spark.inputs.prevented import LET_THROUGH, Prevented, own_weight, stands_for
+from rarecut.spark.inputs.rules import rule_of
 from rarecut.spark.metrics.histogram import number_column
 from rarecut.spark.metrics.ranking import WHOLE, Ranking, by_day_and_whole, card_precision, rank
+from rarecut.spark.metrics.rules import rule_figures
 from rarecut.spark.nights.counts import score_drift
 from rarecut.thresholds.calibration import reliability
 from rarecut.thresholds.goal import Constraint
@@ -43,10 +47,14 @@ def measure(
     outcomes: Prevented,
     roles: Roles,
     model: Model | None,
+    book: Rulebook | None,
     settings: EvaluateSettings,
     **findings: Any,
 ) -> EvaluationFigures:
-    """Under a model with cases it counts those, except in the drift and the probabilities."""
+    """Under a model with cases it counts those, except in the drift and the probabilities.
+
+    The figures are those of the rules' and the cuts' alerts. Unusual ones have an entry of their own.
+    """
     logging.getLogger(__name__).info("Ranking the scores")
     frame, rules = labelled.frame, model.policy.rules if model else PolicyRules()
     top, prefix = settings.top, settings.prefix
@@ -71,7 +79,9 @@ def measure(
         for band in parts["bands"] if actions else ():
             band["actions"] = actions[band["band"]]
         one_sided = [each.band for each in outcomes.bands if each.precision is None]
-        for band in (band for band in parts.get("bands", ()) if band["band"] in one_sided):
+        parts |= rule_figures(frame, roles, model, book, prefix, len(days), one_sided)
+        unjudged = {name.partition(":")[0] for name in one_sided}
+        for band in (band for band in parts.get("bands", ()) if band["band"] in unjudged):
             for part in filter(None, [band, band.get("actions")]):
                 part["precision"] = None
         heaviest = max(
@@ -189,8 +199,14 @@ def outcome_rows(
         if not isinstance(held := labelled.schema[name].dataType, BooleanType | NumericType):
             raise RarecutError(f"The column {name!r} holds {held.simpleString()}. Cast it to boolean, or drop it.")
         columns["caught"] = columns["flagged"] = F.coalesce(column(name).cast("boolean"), F.lit(False))
+        unusual = is_unusual(labelled, prefix)
+        if unusual is not None:
+            columns["caught"] = columns["flagged"] = columns["flagged"] & ~unusual
+        if (rule := rule_of(labelled, prefix)) is not None:
+            columns["ruled"] = rule.isNotNull()
         if (name := prefix + "score_status") in labelled.columns:
             status = F.coalesce(column(name).cast("string"), F.lit(""))
+            status = status if unusual is None else F.when(unusual, "").otherwise(status)
             columns |= {"capped": status == "capped", "caught": columns["flagged"] | status.isin("quiet", "control")}
             if rules.case:
                 columns["quiet"] = status == "quiet"
@@ -280,6 +296,8 @@ def count_actions(rows: DataFrame, bands: Sequence[str]) -> dict[str, dict[str, 
 def _counts(rows: DataFrame, by: str) -> dict[Any, dict[str, Any]]:
     """Rows are counted; the confusion matrix and the alerts are sums of weights. A rate of 0/0 is None."""
     scored, weight = F.col("score").isNotNull(), F.col("weight")
+    if "ruled" in rows.columns:  # a rule needs no score
+        scored |= F.col("ruled")
     positive, negative = scored & (F.col("positive") > 0), scored & (F.col("negative") > 0)
     unlabelled = scored & ~positive & ~negative
 

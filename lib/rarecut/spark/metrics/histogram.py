@@ -16,7 +16,7 @@ from pyspark.sql import types as T
 
 from rarecut.batching import numbers
 from rarecut.columns.keys import unreadable_label
-from rarecut.columns.working import AMOUNT, CASE, CLUSTER, DAY, KIND, SCORE, SEGMENT, WEIGHT
+from rarecut.columns.working import AMOUNT, CASE, CLUSTER, DAY, KIND, RULE, SCORE, SEGMENT, WEIGHT
 from rarecut.errors import RarecutError, option
 from rarecut.lake.names import column
 from rarecut.model.roles import Roles
@@ -25,12 +25,14 @@ from rarecut.policies import PolicyRules
 from rarecut.policies.cells import BINS_MERGED, SegmentHistogram, SegmentSums
 from rarecut.policies.policy import MAX_SEGMENTS, too_many_segments
 from rarecut.policies.rows import CLUSTERS, TALLIES, Trial, expected_loss
+from rarecut.policies.rulebook import Rulebook
 from rarecut.scoring.decisions import category_texts, policy_arrays
 from rarecut.spark.inputs.columns import require_columns
 from rarecut.spark.inputs.days import day_of
 from rarecut.spark.inputs.keys import identity_text, key_hash, key_text
 from rarecut.spark.inputs.label_join import UNREADABLE, label_kind, label_settings
 from rarecut.spark.inputs.prevented import Prevented
+from rarecut.spark.inputs.rules import with_rule
 from rarecut.spark.inputs.sources import is_counted_scan, repeatable
 from rarecut.spark.workspace import collect_table
 from rarecut.thresholds import ScoreHistogram, bins
@@ -119,7 +121,7 @@ def cluster_of(scored: DataFrame, model: Model, rules: PolicyRules) -> Column:
 
 @dataclass(frozen=True)
 class SparkPolicyRows:
-    """`frame` has SCORE and KIND, and those of WEIGHT, AMOUNT, DAY, SEGMENT, CASE and CLUSTER that there are."""
+    """`frame` has SCORE and KIND, and those of WEIGHT, AMOUNT, DAY, SEGMENT, CASE, CLUSTER and RULE that there are."""
 
     frame: DataFrame
 
@@ -134,8 +136,9 @@ class SparkPolicyRows:
         class_index: Column | None = None,
         day: Column | None = None,
         cluster: Column | None = None,
+        rule: Rulebook | Column | None = None,
     ) -> Self:
-        """By default, of a frame that `with_labels` has returned."""
+        """By default, of a frame that `with_labels` has returned. `rule` is RULE, or what decides it."""
         named = {SCORE: score, WEIGHT: roles.weight, AMOUNT: roles.amount}
         columns = {working: number_column(frame, name) for working, name in named.items() if name}
         others = {KIND: F.col(KIND) if class_index is None else class_index, DAY: day, CLUSTER: cluster}
@@ -144,6 +147,10 @@ class SparkPolicyRows:
             columns[SEGMENT] = column(rules.segment)
         if rules.case:
             columns[CASE] = key_hash(frame, rules.case)
+        if isinstance(rule, Rulebook):
+            return cls(with_rule(frame, columns, rule))
+        if rules.rules and rule is not None:
+            columns[RULE] = rule
         return cls(frame.select(*(value.alias(name) for name, value in columns.items())))
 
     @classmethod
@@ -155,13 +162,14 @@ class SparkPolicyRows:
         rules: PolicyRules,
         day: Column | None,
         cluster: Column | None,
+        rule: Rulebook | Column | None = None,
     ) -> tuple[Self, Self | None]:
         """The rows to tune on, and the rows as they are if control rows stand for some of them."""
-        plain = cls.of(prevented.frame, score, roles, rules, day=day, cluster=cluster)
+        plain = cls.of(prevented.frame, score, roles, rules, day=day, cluster=cluster, rule=rule)
         if not (bands := prevented.sampled(to_move_a_cut=True)):
             return plain, None
         frame, weighted = prevented.weighted(roles, bands)
-        return cls.of(frame, score, weighted, rules, day=day, cluster=cluster), plain
+        return cls.of(frame, score, weighted, rules, day=day, cluster=cluster, rule=rule), plain
 
     def histogram(self) -> ScoreHistogram:
         keyed = self._keyed(1)
@@ -215,12 +223,20 @@ class SparkPolicyRows:
             SCORE: F.max(score),
             AMOUNT: F.sum(F.when(F.col(KIND) > 0, F.col(AMOUNT) * weight).otherwise(0.0)) / F.max(weight),
         }
+        leading = [*([F.col(RULE)] if RULE in frame.columns else []), score.alias(SCORE)]
+        if RULE in frame.columns:
+            totals |= {name: F.max(F.struct(*leading))[name] for name in (RULE, SCORE)}
         if SEGMENT in frame.columns:
-            totals[SEGMENT] = F.max(F.struct(score, key_text(frame, SEGMENT), SEGMENT))[SEGMENT]
+            totals[SEGMENT] = F.max(F.struct(*leading, key_text(frame, SEGMENT), SEGMENT))[SEGMENT]
         alone = F.col(CASE).isNull() | F.col(DAY).isNull()
         cases = frame.where(~alone).groupBy(CASE, DAY)
         cases_frame = cases.agg(*(total.alias(name) for name, total in totals.items() if name in frame.columns))
         return replace(self, frame=cases_frame.unionByName(frame.where(alone).select(*cases_frame.columns)))
+
+    def parted(self) -> tuple[Self, Self]:
+        left = self.frame.withColumn(SCORE, F.when(F.col(RULE) == 0, F.col(SCORE)))
+        ruled = self.frame.where(F.col(RULE) != 0).withColumn(SCORE, F.col(RULE).cast("double"))
+        return replace(self, frame=left), replace(self, frame=ruled)
 
     def alerts(self, trials: Sequence[Trial], by: str) -> pa.Table:
         def summed(rows: pa.Table) -> pa.Table:

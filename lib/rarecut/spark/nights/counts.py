@@ -29,9 +29,11 @@ from rarecut.model.profile import Magnitude, Profile
 from rarecut.model.roles import Roles
 from rarecut.model.version import Model
 from rarecut.scoring.columns import named_in
+from rarecut.spark.alerts.added_columns import is_unusual
 from rarecut.spark.inputs.columns import numbered
 from rarecut.spark.inputs.days import for_each_day, row_day, time_of
 from rarecut.spark.inputs.keys import key_text
+from rarecut.spark.inputs.rules import rule_of
 from rarecut.spark.nights.published import EPOCH, id_checksum
 from rarecut.spark.workspace import collect_table
 
@@ -46,8 +48,8 @@ log = logging.getLogger(__name__)
 class NightCounts:
     """A scored table's counts. The profile's alerts are those of the cuts, before control, quiet days and any cap.
 
-    `actions` counts the flagged rows by band, and `segments` by segment, in a model that has such. `sizes` are
-    those of the `watched_numbers`, by role.
+    `actions` counts the flagged rows by action, `segments` those by segment, and `rules` all that each decided, in a
+    model that has such. `sizes` are those of the `watched_numbers`, by role.
     """
 
     flagged: int
@@ -55,7 +57,8 @@ class NightCounts:
     profile: Profile
     actions: Counter[str]
     segments: Counter[str | None]
-    weights: Counter[tuple[str, str | None]]  # of the flagged rows, by ("band" or "segment", name)
+    rules: Counter[str]
+    weights: Counter[tuple[str, str | None]]  # of the flagged rows, by ("rule", "band" or "segment", name)
     total_weight: float
     sizes: dict[str, Sizes]
     checksum: int
@@ -68,7 +71,7 @@ class NightCounts:
         if features and model.scorer:
             night = night.with_health(model.scorer.space.columns, features.rows, features.health)
         parts = compare_parts(model.policy, self.weights, self.total_weight, night.rows)
-        return compare(model.profile, night, model.alerts_per_row, features) | parts
+        return compare(model.profile, night, model.cut_alerts_per_row, features) | parts
 
 
 def score_drift(scored: DataFrame, model: Model, prefix: str = "") -> dict[str, Any] | None:
@@ -92,8 +95,10 @@ def count_nights(scored: DataFrame, model: Model, prefix: str, day: Column) -> d
         "flagged": column(prefix + "flagged"),
         "status": column(prefix + "score_status"),
     }
-    if rules.bands and prefix + "action" in scored.columns:
+    if rules.has_actions and prefix + "action" in scored.columns:
         keys["action"] = column(prefix + "action")
+    others = {"rule": rule_of(scored, prefix), "is_unusual": is_unusual(scored, prefix)}
+    keys |= {name: key for name, key in others.items() if key is not None}
     if rules.segment in scored.columns:
         keys["segment"] = F.when(keys["flagged"], key_text(scored, str(rules.segment)))
     grouped = scored.groupBy(*(key.alias(name) for name, key in keys.items()))
@@ -112,27 +117,31 @@ def count_nights(scored: DataFrame, model: Model, prefix: str, day: Column) -> d
 
 
 def _night_counts(groups: list[Row], edges: tuple[float, ...]) -> NightCounts:
-    statuses, actions, segments, weights = (Counter[Any]() for _ in range(4))
+    statuses, actions, segments, rules, weights = (Counter[Any]() for _ in range(5))
     bands, alerts, rows, flagged = np.zeros(len(edges) + 1), 0.0, 0, 0
     for group in groups:
         statuses[group.status] += group.rows
+        if rule := "rule" in group and group.rule:
+            rules[rule] += group.rows
+            weights["rule", rule] += group.weight if group.flagged or group.status in HELD_BACK else 0
+        is_by_cut = not (rule or ("is_unusual" in group and group.is_unusual))
         if group.band is not None:
             rows += group.rows
             bands[group.band] += group.weight
-            if group.status in HELD_BACK or (group.flagged and group.status != "filled"):
+            if is_by_cut and (group.status in HELD_BACK or (group.flagged and group.status != "filled")):
                 alerts += group.weight
         if group.flagged:
             flagged += group.rows
         for key, part, counts in (("action", "band", actions), ("segment", "segment", segments)):
             if group.flagged and key in group:
                 counts[group[key]] += group.rows
-                weights[part, group[key]] += group.weight
+                weights[part, group[key]] += group.weight if is_by_cut else 0
     total, unscored = bands.sum() or 1.0, statuses.total() - rows
     profile = Profile(rows=rows, edges=edges, shares=tuple(bands / total), alert_rate=alerts / total, unscored=unscored)
     roles = [role for role in ("score", "amount") if groups and f"{role}_sizes" in groups[0]]
     sizes = {role: reduce(add, (Sizes(*group[f"{role}_sizes"]) for group in groups)) for role in roles}
     checksum = sum(group.checksum for group in groups)
-    return NightCounts(flagged, statuses, profile, actions, segments, weights, total, sizes, checksum)
+    return NightCounts(flagged, statuses, profile, actions, segments, rules, weights, total, sizes, checksum)
 
 
 def weight_column(frame: DataFrame, roles: Roles) -> str | None:

@@ -55,7 +55,8 @@ def measure_nights(
         of_day = (figures for case_day, figures in cases.items() if day in (None, case_day))
         faults += [fault for figures in of_day for fault in case_faults(model, *figures, is_slice=is_slice)][:1]
         if drift and not any(fault.severity == "broken" for fault in faults):
-            faults += alert_faults(drift["alert_rate"], counts.profile.rows)
+            for rate in (drift["alert_rate"], *drift.get("rules", ())):
+                faults += alert_faults(rate, counts.profile.rows)
         summary = replace(
             blank,
             date=day,
@@ -71,7 +72,8 @@ def measure_nights(
 
 def final_alerts(decided: DataFrame, added: AddedColumns) -> AlertCounts:
     """Once a cap or quiet days have changed them. The scan skips the files that hold no alert, raised or held back."""
-    alerts = decided.where(added["flagged"] | added["score_status"].isin(*HELD_BACK, "same_case"))
+    counts = added["flagged"] | added["score_status"].isin(*HELD_BACK, "same_case")
+    alerts = decided.where(counts | added["rule"].isNotNull() if added.model.policy.rules.rules else counts)
     return AlertCounts.of(count_night(alerts, added.model, added.prefix), added.model)
 
 

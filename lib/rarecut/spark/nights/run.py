@@ -24,14 +24,18 @@ from rarecut.lake import Output
 from rarecut.lake.names import column
 from rarecut.lake.tables import STAGED_ALERT, STAGED_DAY, Staged
 from rarecut.model.version import Model
+from rarecut.scoring.batch import Scoring
 from rarecut.scoring.columns import named_in
 from rarecut.scoring.plans import choose_plan
+from rarecut.scoring.unusual import Unusual
 from rarecut.settings.jobs import NightSettings
 from rarecut.settings.values import is_frame
+from rarecut.spark.alerts.explained import with_explanations
 from rarecut.spark.alerts.limits import AlertLimits, as_asked
 from rarecut.spark.history.night import accepted_in, check_night_past, with_night_history
 from rarecut.spark.inputs.days import DayRange, day_in_span, today
 from rarecut.spark.inputs.prevented import PREVENTED, marked
+from rarecut.spark.inputs.rules import rulebook_of
 from rarecut.spark.inputs.sources import computed_once
 from rarecut.spark.nights.arrivals import Arrivals
 from rarecut.spark.nights.counts import FeatureSample
@@ -39,7 +43,7 @@ from rarecut.spark.nights.measuring import final_alerts, measure_nights
 from rarecut.spark.nights.published import Published, read_days, replacing, survey_table
 from rarecut.spark.nights.source import Night, Source, refuse_trained_days, too_few_rows
 from rarecut.spark.nights.summary import NightSummary, RunSummary
-from rarecut.spark.search.scored_table import scored_table
+from rarecut.spark.search.scored_table import scored_table, scoring_of
 from rarecut.spark.workspace import has_workspace, scratch_folder, staged
 from rarecut.store import Store
 from rarecut.store.nights import nights_since, record_night
@@ -50,13 +54,18 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class StagedNight:
-    """A night that is scored and waits to be published. `checksum` is that of its ids."""
+    """A night that is scored and waits to be published. `checksum` is that of its ids.
+
+    `featured` has the rows of its whole pass as `scoring` took them, with their history, until the run ends.
+    """
 
     summary: NightSummary
     limits: AlertLimits
     staged: Staged | None = None
     faults: list[Fault] = field(default_factory=list)
     checksum: int = 0
+    featured: DataFrame | None = None
+    scoring: Scoring | None = None
 
     @property
     def day(self) -> date | None:
@@ -70,7 +79,7 @@ class StagedNight:
 def _learns_of_decisions(model: Model) -> bool:
     """Whether its history has labels that its own actions may prevent. Only an id can tell which."""
     return bool(
-        model.history and model.history.recipe.uses_labels and model.roles.id and model.policy.rules.preventing_bands
+        model.history and model.history.recipe.uses_labels and model.roles.id and model.policy.rules.prevents_outcomes
     )
 
 
@@ -155,10 +164,17 @@ class NightlyRun:
             before = DayRange(night.day - timedelta(limits.quiet_days), night.day - timedelta(1))
             earlier = self._open(night.day).days(before.days)
         waiting = night.staged
-        if earlier is not None or limits.count is not None:
-            waiting = self._revised(
-                waiting, limits.limited(limits.beside(waiting.part(STAGED_ALERT, True).rows, earlier))
-            )
+        if earlier is not None or limits.count is not None or limits.seeks_unusual:
+            rows = limits.with_unusual(waiting.part(STAGED_ALERT, True).rows, with_quiet_days=night.day is None)
+            if night.day and limits.seeks_unusual:
+                lasting = self._lasting(
+                    DayRange(night.day, night.day), limits, night.summary.added, self._open(night.day)
+                )
+                rows = limits.beside(rows, lasting)
+            rows = limits.limited(limits.beside(rows, earlier))
+            if night.featured and night.scoring and (late := limits.chosen_late) is not None:
+                rows = with_explanations(rows, late, night.featured, night.scoring, limits.added)
+            waiting = self._revised(waiting, rows)
             night.summary = replace(night.summary, alerts=final_alerts(waiting.rows, limits.added))
         # A record of faults comes before its rows and goes after them, so that a crash hides none.
         if night.faults:
@@ -211,9 +227,8 @@ class NightlyRun:
             message = f"The decisions of {day_spans(damaged)} cannot be read, so history takes their prevented rows"
             warnings.warn(f"{message} for normal. Score those days again.", RarecutWarning, stacklevel=5)
         parts |= {day: prevented(self._decided[day]) for day in days if day in self._decided}
-        frames = [
-            part.select(column(id), F.col(PREVENTED).alias("action")) for part in parts.values() if is_frame(part)
-        ]
+        action = column(prefix + "action").alias("action")
+        frames = [part.select(column(id), action) for part in parts.values() if is_frame(part)]
         return reduce(lambda first, second: first.union(second), frames) if frames else None
 
     def _open(self, day: date | None) -> Output:
@@ -280,7 +295,7 @@ class NightlyRun:
             way_out = f" To leave them out, give {option('late_days', 0)}." if is_late else ""
             raise type(error)(f"Version {model.version} cannot add the new rows of {day}. {error}{way_out}") from error
         assert scored.staged is not None
-        scored.limits = scored.limits.after(published.counts.alerts)
+        scored.limits = scored.limits.after(published.rows, published.counts.alerts)
         scored.faults += widening_faults(self._open(day).columns_to_widen(scored.staged.rows))
         return [scored]
 
@@ -299,6 +314,11 @@ class NightlyRun:
         """One pass for all the days, which counts their features too. Their scores are measured where they wait."""
         model = as_asked(model, self.settings)
         limits = AlertLimits.of(model, self.settings, day_by_day=span is not None)
+        rulebook = rulebook_of(night.rows, model, self.settings.lists)
+        # The first rows of a day must not spend all of its unusual alerts.
+        is_part = is_addition or bool(span and span.last in self.may_grow)
+        rows_a_day = min(sizes.values()) if span else None
+        unusual = Unusual.of_some_rows(model) if is_part else Unusual.of_whole_days(model, rows_a_day)
         source = replace(self.source, scored=self._earlier_decisions(model, span))
         night = with_night_history(night, source, model, span, self.settings.keep, checks_ids=True)
         if model.history:
@@ -309,14 +329,17 @@ class NightlyRun:
             tallies = self._cleanup.enter_context(scratch_folder(self.source.spark, self._staging))
         sample = FeatureSample.of_night(night.rows, model, sizes, self.source.where, tallies)
 
-        scored = scored_table(night.rows, model, blank.plan, self.settings, span, sample)
+        scored = scored_table(
+            night.rows, model, blank.plan, self.settings, span, sample, rulebook=rulebook, unusual=unusual
+        )
+        scoring = scoring_of(night.rows, model, blank.plan, self.settings, rulebook, unusual)
         scored, partitions = limits.settled(scored, with_quiet_days=span is None), {}
         if span:
-            scored = limits.beside(scored, self._lasting(span, limits, is_addition))
+            scored = limits.beside(scored, self._lasting(span, limits, is_addition, self._first_target))
         if span and span.first < span.last:
             partitions[STAGED_DAY] = limits.added["score_date"]
-        if limits.is_cap:  # so that only the alerts are written again
-            partitions[STAGED_ALERT] = limits.added["flagged"]
+        if (few := limits.may_change) is not None:  # so that only those are written again
+            partitions[STAGED_ALERT] = few
         log.info("Scoring")
         scored = scored.withColumns(partitions) if partitions else scored
         waiting = self._stage(scored.drop(self.settings.prefix + "score_date"), list(partitions))
@@ -328,7 +351,7 @@ class NightlyRun:
         for summary, faults, checksum in measured:
             past, past_faults = check_night_past(night, model, summary.date, accepted.before(summary.date))
             summary, of_day = replace(summary, history=past.get("history")), waiting.part(STAGED_DAY, summary.date)
-            nights.append(StagedNight(summary, limits, of_day, faults + past_faults, checksum))
+            nights.append(StagedNight(summary, limits, of_day, faults + past_faults, checksum, night.rows, scoring))
         return nights
 
     def _stage(self, rows: DataFrame, partitions: Sequence[str] = ()) -> Staged:
@@ -345,7 +368,7 @@ class NightlyRun:
             return self._first_target.extended(others, revised)
         return Staged(others.rows.union(self._stage(revised).rows))
 
-    def _lasting(self, span: DayRange, limits: AlertLimits, is_addition: bool) -> DataFrame | None:
+    def _lasting(self, span: DayRange, limits: AlertLimits, is_addition: bool, output: Output) -> DataFrame | None:
         """The published days whose alerts bear on those of the span, and that this run leaves standing."""
         assert self.span is not None
         quiet, replaced = timedelta(limits.quiet_days), {*self.span.days} - {*self.may_grow}
@@ -354,7 +377,7 @@ class NightlyRun:
             - replaced
             - (set() if is_addition else {*span.days})
         )
-        return self._first_target.days(days) if limits.added.model.policy.rules.case else None
+        return output.days(days) if limits.added.model.policy.rules.case else None
 
     def _is_slice(self, model: Model, span: DayRange | None) -> bool:
         """Whether these are only some of a day's rows: it is not over, or `where` picks a segment, unlike training."""

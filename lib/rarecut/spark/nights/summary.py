@@ -14,7 +14,10 @@ from rarecut.spark.nights.counts import NightCounts
 
 @dataclass(frozen=True)
 class AlertCounts:
-    """What the model's policy lacks is None. `actions` and `segments` count the flagged rows, the latter most first."""
+    """What the model's policy lacks is None. `actions` and `segments` count the flagged rows, the latter most first.
+
+    `rules` counts all the rows that each decided.
+    """
 
     flagged: int = 0
     capped: int = 0
@@ -24,6 +27,7 @@ class AlertCounts:
     control: int | None = None
     actions: dict[str, int] | None = None
     segments: list[tuple[str | None, int]] | None = None
+    rules: dict[str, int] | None = None
 
     @classmethod
     def of(cls, counts: NightCounts, model: Model) -> Self:
@@ -35,7 +39,8 @@ class AlertCounts:
             same_case=statuses["same_case"] if rules.case else None,
             quiet=statuses["quiet"] if rules.case else None,
             control=statuses["control"] if rules.control else None,
-            actions={name: counts.actions[name] for name in rules.band_names} if rules.bands else None,
+            actions={name: counts.actions[name] for name in rules.actions} if rules.has_actions else None,
+            rules={text: counts.rules[text] for text in rules.rules} or None,
             segments=counts.segments.most_common() if rules.segment else None,
         )
 

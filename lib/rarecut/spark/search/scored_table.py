@@ -1,6 +1,7 @@
 """A frame's scored table, lazily: the workers call scoring/batch.py, under either plan."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import pyarrow as pa
 from pyspark import TaskContext
@@ -14,12 +15,14 @@ from rarecut.columns.times import no_time_column
 from rarecut.columns.working import ID
 from rarecut.lake.names import column
 from rarecut.model.version import Model
+from rarecut.policies.rulebook import Rulebook
 from rarecut.scoring.batch import Scoring
 from rarecut.scoring.columns import identity_columns, kept_names
 from rarecut.scoring.decisions import CapLeaders, no_amounts
 from rarecut.scoring.neighbor_search import IndexSearch, SpaceSearch
 from rarecut.scoring.plans import Plan
 from rarecut.scoring.scorers import STATUSES, NeighborScorer, not_a_score
+from rarecut.scoring.unusual import Unusual
 from rarecut.settings.jobs import ScoreSettings
 from rarecut.spark.alerts.added_columns import AddedColumns, decision
 from rarecut.spark.inputs.columns import NUMBERS, numbered, require_columns, require_features
@@ -29,6 +32,19 @@ from rarecut.spark.nights.counts import FeatureSample
 from rarecut.spark.search.plans import search_frame
 
 
+def scoring_of(
+    rows: DataFrame,
+    model: Model,
+    plan: Plan,
+    settings: ScoreSettings,
+    rulebook: Rulebook | None = None,
+    unusual: Unusual | None = None,
+) -> Scoring:
+    kept = kept_names(rows.columns, model, settings.keep, settings.prefix, AddedColumns.of(model, settings).reserved)
+    asked: dict[str, Any] = {"probability": settings.probability, "reasons": settings.reasons}
+    return Scoring(model, kept, settings.explain, plan.packed, rulebook=rulebook, unusual=unusual, **asked)
+
+
 def scored_table(
     rows: DataFrame,
     model: Model,
@@ -36,11 +52,17 @@ def scored_table(
     settings: ScoreSettings,
     span: DayRange | None = None,
     sample: FeatureSample | None = None,
+    *,
+    rulebook: Rulebook | None = None,
+    unusual: Unusual | None = None,
 ) -> DataFrame:
-    """If the rows' `sample` has a folder, the workers of a replicated plan count it as they score."""
+    """If the rows' `sample` has a folder, the workers of a replicated plan count it as they score.
+
+    With `unusual`, the rows that have a novelty are candidates, for `AlertLimits.with_unusual` to choose among.
+    """
     prefix, reserved = settings.prefix, AddedColumns.of(model, settings).reserved
     names, probability = kept_names(rows.columns, model, settings.keep, prefix, reserved), settings.probability
-    scoring = Scoring(model, names, settings.explain, plan.packed, probability=probability, reasons=settings.reasons)
+    scoring = scoring_of(rows, model, plan, settings, rulebook, unusual)
     identity, scorer = coin_text(rows, model.roles, identity_columns(names, model)), scoring.scorer
     if isinstance(scorer, NeighborScorer):
         require_features(rows, scorer.space)
@@ -55,8 +77,8 @@ def scored_table(
         if plan.packed and isinstance(scorer, NeighborScorer):
             scores = _sharded(rows.select(*columns, *coin), working, names, scoring, plan)
         else:
-            # Under cases or over several days, a weak alert may outlast stronger ones.
-            is_one_queue = not (model.policy.rules.case or (span and span.first < span.last))
+            # Under cases or rules, or over several days, a weak alert may outlast stronger ones.
+            is_one_queue = not (model.policy.rules.case or rulebook or (span and span.first < span.last))
             cap = settings.max_alerts if is_one_queue and is_plain else None
             scores = _replicated(rows, [*columns, *coin], working, names, scoring, sample, cap)
         kept = [F.col(working[name]).alias(name, metadata=rows.schema[name].metadata) for name in names]
@@ -124,7 +146,7 @@ def _sharded(frame: DataFrame, working: dict[str, str], names: list[str], scorin
         [*kept, ID] if ID in frame.columns else kept,
         lambda rows, results: scoring.finish(renamed(rows), results),
         scoring.schema,
-        reads_rows=scorer.reads_rows or bool(scoring.reasons or scoring.explain),
+        reads_rows=scorer.reads_rows or bool(scoring.reasons or scoring.explain or scoring.unusual),
     )
 
 

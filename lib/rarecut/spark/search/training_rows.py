@@ -15,7 +15,7 @@ from pyspark.sql.pandas.types import to_arrow_schema
 
 from rarecut.arrays import Floats
 from rarecut.batching import bundles, from_binary, numbers, to_binary, to_lists
-from rarecut.columns.working import AMOUNT, CASE, DAY, FINGERPRINT, ID, KEY, KIND, SCORE, SEGMENT, WEIGHT
+from rarecut.columns.working import AMOUNT, CASE, DAY, FINGERPRINT, ID, KEY, KIND, RULE, SCORE, SEGMENT, WEIGHT
 from rarecut.features import LabelledSample
 from rarecut.neighbors.index import Queries
 from rarecut.neighbors.layout import flat
@@ -58,7 +58,7 @@ class SparkRows:
 
     def sifted(self, sifter: Sifter) -> "SiftedOnSpark":
         prepared = self.source.schema
-        tuned_by = {KIND, KEY, AMOUNT, DAY, SEGMENT, CASE}
+        tuned_by = {KIND, KEY, AMOUNT, DAY, SEGMENT, CASE, RULE}
         if self.source.roles.weight:
             tuned_by.add(WEIGHT)
         kept = [name for name in prepared.names if name in tuned_by]
