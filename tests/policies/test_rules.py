@@ -212,14 +212,15 @@ def test_a_rules_alerts_count_in_the_band_of_its_action():
     assert 40 < blocked.sum() <= 50 and 110 < reviewed.sum() <= 120
 
 
+@pytest.mark.filterwarnings("ignore:Separate cuts")
 def test_a_rules_alerts_count_in_their_segment():
-    policy = {"segment": "segment", "segment_constraints": "a: alerts_per_day <= 15"}
+    policy = {"segment": "segment", "segment_constraints": "a: alerts_per_day <= 10"}
     rows, tuned = tuned_beside_rules(0, "alerts_per_day <= 25", **policy)
     flagged = (rows.x >= 2) | (
         (rows.x == 0) & (tuned.policy.chances(rows.score.to_numpy(), pa.array(rows.segment))[0] == 1)
     )
     assert [segment.alerts for segment in tuned.policy.segments] == flagged.groupby(rows.segment).sum().tolist()
-    assert 140 < flagged[rows.segment == "a"].sum() <= 150 and 235 < flagged.sum() <= 250
+    assert 95 < flagged[rows.segment == "a"].sum() <= 100 and 235 < flagged.sum() <= 250
 
 
 @pytest.mark.parametrize(

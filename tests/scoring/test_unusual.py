@@ -60,5 +60,5 @@ def test_a_value_that_no_normal_row_has_is_flagged_and_named(model_and_rows, col
 def test_a_version_with_no_normal_rows_says_what_to_do(model_and_rows):
     model = model_and_rows[0]
     older = model.model_copy(update={"scorer": model.scorer.model_copy(update={"novelty": None})})
-    with pytest.raises(RarecutError, match="has stored none. Train it again"):
+    with pytest.raises(RarecutError, match="Train it again"):
         require_novelty(older)

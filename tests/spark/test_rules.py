@@ -102,7 +102,7 @@ def test_a_cap_keeps_the_rules_alerts_first_and_undoes_no_block(spark, lake):
 
 
 def test_exact_alerts_have_their_reasons_and_neighbours(spark, lake):
-    folder, rows, scored, _ = lake
+    folder, rows, *_ = lake
     frame = spark.read.parquet(str(folder / "rows.parquet"))
     exact = in_order(rs.score(frame, folder / "model", date="2025-01-22", exact_alerts=40, reasons=2, explain=1))
     assert exact.flagged.sum() == 40 and exact.reasons.notna().equals(exact.flagged)
@@ -116,7 +116,7 @@ def test_exact_alerts_have_their_reasons_and_neighbours(spark, lake):
 
 
 def test_late_rows_keep_to_the_days_number_and_each_night_reads_its_list(spark, lake, tmp_path):
-    folder, rows, scored, _ = lake
+    folder, rows, *_ = lake
     late = rows[rows.time.dt.date == date(2025, 1, 21)][:4].assign(id=lambda rows: -rows.id, hour=99, amount=5.0)
     table = saved(pd.concat([rows, late.astype({"hour": "int32"})]), tmp_path / "rows.parquet")
     night = table, folder / "model", tmp_path / "scored"

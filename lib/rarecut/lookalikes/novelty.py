@@ -16,12 +16,12 @@ from rarecut.arrays import Floats, Ints, Vectors
 from rarecut.compiled import kernel
 from rarecut.features import FeatureSpace
 from rarecut.lookalikes.plain_space import APART, PlainAxis, PlainSpace
+from rarecut.neighbors.lanes import INFINITE, LANES, least, measure_tile
 from rarecut.record import Record
 
 OTHER = -1  # in place of a category's code: any that has no axis
 RANKS = 1 / (1 + np.exp(-np.linspace(-11, 11, 23)))  # at which an axis keeps a knot
 CELLS = 512  # of the even grid on which a stretch is looked up
-AT_ONCE = 32  # normal rows that the kernel measures together
 TAIL_ROWS = 50
 
 
@@ -115,9 +115,9 @@ class Novelty(Record):
 
 
 def in_blocks(normal: Vectors) -> Vectors:
-    """(blocks, axes, AT_ONCE) from (rows, axes). The last block is filled up with the first rows."""
-    padded = normal[np.arange(-(-len(normal) // AT_ONCE) * AT_ONCE) % len(normal)]
-    return np.ascontiguousarray(padded.reshape(len(padded) // AT_ONCE, AT_ONCE, -1).transpose(0, 2, 1), np.float32)
+    """(blocks, axes, LANES) from (rows, axes). The last block is filled up with the first rows."""
+    padded = normal[np.arange(-(-len(normal) // LANES) * LANES) % len(normal)]
+    return np.ascontiguousarray(padded.reshape(len(padded) // LANES, LANES, -1).transpose(0, 2, 1), np.float32)
 
 
 def far_distances(points: Vectors, blocks: Vectors, floor: float, rows: Ints) -> Floats:
@@ -125,8 +125,9 @@ def far_distances(points: Vectors, blocks: Vectors, floor: float, rows: Ints) ->
 
     Most rows soon meet one that is nearer than that, and need see no other.
     """
-    squares, point, sums = (np.empty(size, np.float32) for size in (len(rows), len(points), AT_ONCE))
-    _least_squares(points, rows, blocks, limit := np.float32(floor * floor), point, sums, squares)
+    limit, squares = np.float32(floor * floor), np.empty(len(rows), np.float32)
+    point, sums = np.empty(len(points), np.float32), np.empty(LANES, np.int32)
+    _least_squares(points, rows, blocks, int(limit.view(np.int32)), point, sums, squares.view(np.int32))
     return np.where(squares > limit, np.sqrt(squares, dtype=np.float64), np.nan)
 
 
@@ -147,21 +148,16 @@ def _stretch(points: Vectors, ends: Vectors, grids: Vectors) -> None:
 
 @kernel
 def _least_squares(
-    points: Vectors, rows: Ints, blocks: Vectors, limit: float, point: Vectors, sums: Vectors, squares: Vectors
+    points: Vectors, rows: Ints, blocks: Vectors, limit: int, point: Vectors, sums: np.ndarray, squares: np.ndarray
 ) -> None:
+    """Squared distances are held as their bits."""
     for place in range(len(rows)):
         for axis in range(len(point)):
             point[axis] = points[axis, rows[place]]
-        least = np.float32(np.inf)
+        nearest = INFINITE
         for block in range(len(blocks)):
-            sums[:] = 0
-            for axis in range(len(point)):
-                value, normal = point[axis], blocks[block, axis]
-                for lane in range(len(sums)):
-                    gap = normal[lane] - value
-                    sums[lane] += gap * gap
-            for lane in range(len(sums)):
-                least = min(least, sums[lane])
-            if least <= limit:
+            measure_tile(blocks, block, point, 0, len(point), sums, 0)
+            nearest = min(nearest, least(sums, 0, 1))
+            if nearest <= limit:
                 break
-        squares[place] = least
+        squares[place] = nearest
