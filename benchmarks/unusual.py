@@ -6,6 +6,7 @@ are, and the standardised logarithms that `--unusual` starts from. The metric wa
 with seeds 0 and 1. With --timed, a night is timed instead: plain, with `--unusual`, and with ten rules.
 """
 
+import re
 import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,6 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import parquet
 
 import rarecut.spark as rs
@@ -120,24 +122,36 @@ def report(by_seed):
     print("lead over the better peer:", verdict(mean["unusual"] - mean.drop("unusual").max(), at_least=0))
 
 
-def time_nights(rows, folder):
-    """Whole nights with their checks and writing, in turns. The model has no history, which would flatter the ratios."""
-    parquet.write_table(transactions(days=30, per_day=1000), trained := str(folder / "train.parquet"))
+def night_and_training(rows, has_history):
+    """A table whose last day is the night, one to train on, and the options and rules for it."""
+    if has_history:
+        days, rules = 40, [rule for rule in TEN_RULES if not re.search("times_usual|km_from_home|hour", rule)]
+        rules += [f"review: card_count_{window} >= {count}" for window, count in (("1h", 12), ("1d", 30), ("7d", 90))]
+        rules += ["review: card_amount_ratio_7d > 200", "review: merchant_count_1h > 50 and amount < 2"]
+        night, options = payments(days, rows // days, seed=1, first_day="2025-03-01"), {"history": "card,merchant"}
+        return night, payments(days=55, per_day=600), options | {"label_delay": LABEL_DELAY}, rules
     night = transactions(days=1, per_day=rows, seed=1)
-    night = night.set_column(1, "time", pa.compute.add(night["time"], pa.scalar(pd.Timedelta(days=35))))
-    parquet.write_table(night.cast(parquet.read_schema(trained)), path := str(folder / "night.parquet"), 200_000)
+    later = pc.add(night["time"], pa.scalar(pd.Timedelta(days=35))).cast(night["time"].type)
+    return night.set_column(1, "time", later), transactions(days=30, per_day=1000), {"group": "card"}, TEN_RULES
+
+
+def time_nights(rows, has_history, folder):
+    """Whole nights with their checks and writing, in turns."""
+    night, training, options, rules = night_and_training(rows, has_history)
+    parquet.write_table(training, trained := str(folder / "train.parquet"))
+    parquet.write_table(night, path := str(folder / "night.parquet"), 200_000)
     lists = {name: folder / f"{name}.txt" for name in ("trusted", "stolen")}
     for place, file in enumerate(lists.values()):
         file.write_text("\n".join([f"card-{place:04}", *(f"other-{number}" for number in range(10_000))]))
-    goal = {"group": "card", "constraints": f"alert_rate <= {CUT_SHARE}", **ROLES}
+    goal, day = {"constraints": f"alert_rate <= {CUT_SHARE}", **ROLES, **options}, night["time"][-1].as_py().date()
     rs.train(trained, model=folder / "plain", **goal)
-    rs.train(trained, model=folder / "rules", rules=TEN_RULES, lists=lists, **goal)
+    rs.train(trained, model=folder / "rules", rules=rules, lists=lists, **goal)
     sides = {"plain": ("plain", {}), "unusual": ("plain", {"unusual": 50}), "ten rules": ("rules", {})}
 
     def seconds(side, turn):
         store, asked = sides[side]
         output = folder / f"scored-{side.replace(' ', '-')}-{turn}"
-        return timed(lambda: rs.score_to_table(path, folder / store, output, date="2025-02-05", **asked))[0]
+        return timed(lambda: rs.score_to_table(path, folder / store, output, date=day, accept="columns", **asked))[0]
 
     plain, unusual, ruled = np.min([[seconds(side, turn) for side in sides] for turn in range(3)], axis=0)
     print(f"plain {plain:.1f} s, unusual {unusual:.1f} s:", verdict(unusual / plain, at_most=1.3))
@@ -148,12 +162,13 @@ def main():
     arguments = parser(__doc__, data=False)
     arguments.add_argument("--per-day", type=int, default=5000)
     arguments.add_argument("--seeds", type=int, nargs="+", default=[2, 3])
-    arguments.add_argument("--timed", type=int, nargs="?", const=5_000_000, help="the rows of a night to time")
+    arguments.add_argument("--timed", type=int, nargs="?", const=3_000_000, help="the rows of the table to time")
+    arguments.add_argument("--history", action="store_true", help="time a model with history, on the last of 40 days")
     given, spark = arguments.parse_args(), local_spark()
     warnings.simplefilter("ignore", RarecutWarning)
     with TemporaryDirectory() as folder:
         if given.timed:
-            time_nights(given.timed, Path(folder))
+            time_nights(given.timed, given.history, Path(folder))
         else:
             report([compare(spark, given.per_day, seed, Path(folder)) for seed in given.seeds])
 

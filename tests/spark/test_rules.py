@@ -48,9 +48,10 @@ def lake(spark, tmp_path_factory):
     table, policy = saved(rows, folder / "rows.parquet"), {"rules": RULES, "lists": {"trusted": folder / "trusted.txt"}}
     goal = {"constraints": "alerts_per_day <= 8", "unusual": 3, "where": f"NOT ({LATER})"}
     rs.train(table, model=folder / "model", features=FEATURES, **QUICK, **policy, **goal)
-    asked = {"date": "2025-01-21..2025-02-09", "keep": "fraud", "reasons": 2}
-    summary = rs.score_to_table(table, folder / "model", folder / "scored", **asked)
-    return folder, rows, in_order(spark.read.parquet(str(folder / "scored"))), summary
+    rs.score(
+        spark.read.parquet(table), folder / "model", date="2025-01-21..2025-02-09", keep=["fraud"], reasons=2
+    ).write.parquet(str(folder / "scored"))
+    return folder, rows, in_order(spark.read.parquet(str(folder / "scored")))
 
 
 def farthest(folder, rows, is_open, count, case=None):
@@ -64,7 +65,7 @@ def farthest(folder, rows, is_open, count, case=None):
 
 
 def test_a_night_and_the_predictor_decide_as_pandas_does(lake):
-    folder, rows, scored, summary = lake
+    folder, rows, scored = lake
     later, model = rows.loc[scored.id], Store(folder / "model").load()
     expected, live = rule_of(later), Predictor.load(folder / "model").predict(later)
     ruled, by_cut = expected.notna(), expected.isna() & (scored.action != "unusual") & (live.action != "unusual")
@@ -76,13 +77,10 @@ def test_a_night_and_the_predictor_decide_as_pandas_does(lake):
     assert scored.action[scored.score.isna()].tolist() == ["block"]
     assert [rule.rows for rule in model.policy.by_rule] == rule_of(rows.drop(scored.id)).value_counts()[RULES].tolist()
     assert model.threshold.alerts_per_day <= 8 + 1e-9
-    assert sum(day["rules"][RULES[1]] for day in summary["days"]) == (expected == RULES[1]).sum()
-    by_the_cut = sum(day["drift"]["alert_rate"]["now"] * (day["rows"] - day["unscored"]) for day in summary["days"])
-    assert by_the_cut == pytest.approx((scored.action[~ruled] == "review").sum())
 
 
 def test_each_days_farthest_undecided_rows_are_unusual_under_any_plan(spark, lake):
-    folder, rows, scored, _ = lake
+    folder, rows, scored = lake
     later, unusual = rows.loc[scored.id], scored[scored.action == "unusual"]
     assert unusual.id.tolist() == farthest(folder, later, scored.rule.isna() & (scored.action != "review"), 3)
     assert scored.novelty.count() == len(unusual) == 60
@@ -93,7 +91,7 @@ def test_each_days_farthest_undecided_rows_are_unusual_under_any_plan(spark, lak
 
 
 def test_a_cap_keeps_the_rules_alerts_first_and_undoes_no_block(spark, lake):
-    folder, _, scored, _ = lake
+    folder, _, scored = lake
     frame = spark.read.parquet(str(folder / "rows.parquet")).where(LATER)
     blocks = (scored.action == "block").sum()
     capped = in_order(rs.score(frame, folder / "model", max_alerts=blocks - 1))
@@ -124,7 +122,14 @@ def test_late_rows_keep_to_the_days_number_and_each_night_reads_its_list(spark, 
     with pytest.raises(RarecutError, match="'trusted' cannot be read"):
         rs.score_to_table(*night, date="2025-01-22", lists={"trusted": tmp_path / "trusted.txt"})
     (tmp_path / "trusted.txt").write_text("")
-    summary = rs.score_to_table(*night, date="2025-01-22", lists={"trusted": tmp_path / "trusted.txt"})
+    summary = rs.score_to_table(*night, date="2025-01-22", lists={"trusted": tmp_path / "trusted.txt"}, reasons=1)
+    second = in_order(spark.read.parquet(str(tmp_path / "scored")).where("score_date = '2025-01-22'"))
+    assert (
+        second.reasons.notna().equals(second.flagged)
+        and summary["rules"][RULES[2]] == (second.rule == RULES[2]).sum() > 0
+    )
+    by_the_cut = ((second.action == "review") & second.rule.isna()).sum()
+    assert summary["drift"]["alert_rate"]["now"] * len(second) == pytest.approx(by_the_cut)
     assert summary["rules"][RULES[0]] == 0 and summary["actions"]["unusual"] == 3
     first = in_order(spark.read.parquet(str(tmp_path / "scored")).where("score_date = '2025-01-21'"))
     assert np.sign(first.id[first.action == "unusual"]).tolist() == [-1, 1, 1]
@@ -135,7 +140,7 @@ def test_late_rows_keep_to_the_days_number_and_each_night_reads_its_list(spark, 
 
 
 def test_evaluate_says_what_each_rule_alone_caught(spark, lake, tmp_path):
-    folder, rows, scored, _ = lake
+    folder, rows, scored = lake
     later, cut = rows.loc[scored.id], Store(folder / "model").load().threshold
     asked = {"model": folder / "model", "prevents": "none", "report": tmp_path / "report.html"}
     evaluation = rs.evaluate(spark.read.parquet(str(folder / "scored")), **asked)
@@ -158,7 +163,7 @@ def test_evaluate_says_what_each_rule_alone_caught(spark, lake, tmp_path):
 
 
 def test_explain_names_the_rule_or_what_is_odd(lake, tmp_path):
-    folder, _, scored, _ = lake
+    folder, _, scored = lake
     asked = {"scored": folder / "scored", "reasons": 2, "report": tmp_path / "row.html"}
     blocked, odd = scored[scored.score.isna()].iloc[0], scored[scored.action == "unusual"].iloc[0]
     first, second = (
@@ -170,8 +175,12 @@ def test_explain_names_the_rule_or_what_is_odd(lake, tmp_path):
 
 
 def test_retune_changes_and_clears_rules_and_segments(spark, lake, tmp_path):
-    folder, rows, scored, _ = lake
+    folder, rows, scored = lake
     store, later = shutil.copytree(folder / "model", tmp_path / "model"), rows.loc[scored.id]
+    again = rs.retune(
+        folder / "scored", store, source=tmp_path / "not needed", prevents="none", dry_run=True
+    ).model.policy
+    assert [rule.rows for rule in again.by_rule] == scored.rule.value_counts()[RULES].tolist()
     with pytest.raises(RarecutError, match="tells the outcome"):
         rs.retune(folder / "scored", store, rules="block: fraud = 1")
     with pytest.raises(RarecutError, match="Did you mean 'times_usual'"):
@@ -224,7 +233,7 @@ def test_cases_bands_and_control_decide_alike_on_spark_and_in_the_predictor(spar
         sum(rule.alerts for rule in trained.model.policy.by_rule)
         == alerting.groupby(["card", alerting.time.dt.date]).ngroups
     )
-    summary = rs.score_to_table(table, store, tmp_path / "scored", date="2025-01-21..2025-01-25", unusual=3)
+    summary = rs.score_to_table(table, store, tmp_path / "scored", date="2025-01-21..2025-01-24", unusual=3)
     scored = in_order(spark.read.parquet(str(tmp_path / "scored")))
     later, others = rows.loc[scored.id], scored.action != "unusual"
     live, shown = Predictor.load(store).predict(later), ["flagged", "action", "rule", "score_status"]
@@ -238,7 +247,7 @@ def test_cases_bands_and_control_decide_alike_on_spark_and_in_the_predictor(spar
     )
     assert scored.id[~others].tolist() == farthest(tmp_path, later, ~is_decided & live.rule.isna(), 3, "card")
     assert summary["flagged"] == scored.flagged.sum()
-    at_once = in_order(rs.score(spark.read.parquet(table), store, date="2025-01-21..2025-01-25", unusual=3))
+    at_once = in_order(rs.score(spark.read.parquet(table), store, date="2025-01-21..2025-01-24", unusual=3))
     assert at_once[shown].fillna("").equals(scored[shown].fillna(""))
     exact = in_order(rs.score(spark.read.parquet(table), store, date="2025-01-21", unusual=3, exact_alerts=150))
     assert exact.flagged.sum() == exact.card[exact.flagged].nunique() == 150
@@ -246,14 +255,15 @@ def test_cases_bands_and_control_decide_alike_on_spark_and_in_the_predictor(spar
 
 
 def test_a_backtest_dates_a_list_and_agrees_with_the_predictor_on_a_rule_of_history(spark, tmp_path):
-    rows = payments(days=16, per_day=300).to_pandas().set_index("id", drop=False).rename_axis(None)
+    rows = payments(days=16, per_day=600).to_pandas().set_index("id", drop=False).rename_axis(None)
     shop, table = rows.merchant.value_counts().index[0], saved(rows, tmp_path / "rows.parquet")
     (tmp_path / "closed.csv").write_text(f"merchant,from\n{shop},2025-01-16\n")
     (tmp_path / "trusted.txt").write_text("card-0001")
     rules = ["block: merchant in closed", "review: card_count_1h >= 3", "pass: card in trusted"]
-    policy = {"rules": rules, "lists": {name: next(tmp_path.glob(f"{name}.*")) for name in ("closed", "trusted")}}
+    lists = {name: next(tmp_path.glob(f"{name}.*")) for name in ("closed", "trusted")}
+    policy = {"rules": rules, "lists": lists}
     policy |= {"history": "card", "windows": "1h,2d", "label_delay": 1, "features": ["amount", "card_count_2d"]}
-    policy |= {"constraints": "alerts_per_day <= 20", "unusual": 2, **QUICK}
+    policy |= {"constraints": "alerts_per_day <= 40", "unusual": 2, **QUICK}
     with pytest.warns(RarecutWarning, match="'trusted' has no dates"):
         replayed = rs.backtest(
             table,
@@ -275,8 +285,13 @@ def test_a_backtest_dates_a_list_and_agrees_with_the_predictor_on_a_rule_of_hist
     assert replayed.summary["unusual"]["alerts"] == 4 and any(
         rules[1] in line for line in backtest_lines(replayed.result)
     )
-    trained = rs.train(table, as_of="2025-01-14", **policy)
-    assert Predictor(trained.model, past=rows).predict(later).rule.fillna("").tolist() == expected
+    assert "card_count_1h" not in decided
+    store, policy = tmp_path / "model", policy | {"rules": None, "lists": None, "unusual": None}
+    rs.train(table, as_of="2025-01-08", model=store, **policy)
+    scored = rs.score(spark.read.parquet(table), store, date="2025-01-08..2025-01-16", keep="fraud", accept="past")
+    scored.write.parquet(str(tmp_path / "scored"))
+    assert rs.retune(tmp_path / "scored", store, rules=rules, lists=lists).promoted
+    assert Predictor.load(store, past=rows).predict(later).rule.fillna("").tolist() == expected
 
 
 def test_rules_stand_beside_an_outside_score(spark, lake, tmp_path):

@@ -3,6 +3,7 @@
 From input.csv, which is generated data: version 1 has history, a date and a clock apart, and a policy; version 2
 cuts an outside score by an epoch; version 3 has no days; version 4 is no better than chance, and waits; version 5
 has a screen that dismisses most rows. In the store learning/, version 2 has habits, a control share and an update.
+In ruled/, version 1 has rules, a list and unusual rows.
 """
 
 from datetime import date
@@ -62,3 +63,14 @@ def test_an_updated_version_with_habits_and_a_control_share_gives_its_stored_dec
     np.testing.assert_allclose(decided.score, stored.score, rtol=1e-5)
     assert decided.score_status.tolist() == stored.score_status.tolist()
     assert "control" in set(stored.score_status)
+
+
+def test_a_version_with_rules_and_unusual_rows_gives_its_stored_decisions():
+    rows = pd.read_csv(STORED / "input.csv", sep=";", decimal=",")
+    stored = pd.read_parquet(STORED / "ruled.parquet")
+    predictor = Predictor.load(STORED / "ruled", lists={"trusted": rows.card[:3]})
+    decided = predictor.predict(rows)
+    assert predictor.model.policy.rules.lists == {"trusted": "lake.trusted"} and predictor.model.policy.by_rule
+    np.testing.assert_allclose(decided.novelty, stored.novelty, rtol=1e-5)
+    assert (decided.action.tolist(), decided.rule.tolist()) == (stored.action.tolist(), stored.rule.tolist())
+    assert {*stored.action} == {"block", "review", "unusual", "pass"}

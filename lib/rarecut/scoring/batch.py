@@ -29,6 +29,7 @@ DECISIONS = {"score": pa.float64(), "flag_probability": pa.float64(), "flagged":
 ACTION, CONTROL_BAND = pa.field("action", pa.string()), pa.field("control_band", pa.string())
 LOSS, PROBABILITY = pa.field("expected_loss", pa.float64()), pa.field("probability", pa.float64())
 RULE_TEXT, NOVELTY = pa.field("rule", pa.string()), pa.field("novelty", pa.float64())
+WITHOUT_RULE = pa.field("flagged_without_rule", pa.bool_())
 
 
 class Scoring:
@@ -68,6 +69,7 @@ class Scoring:
         asked = {
             ACTION: self.rules.has_actions,
             RULE_TEXT: self.rules.rules,
+            WITHOUT_RULE: self.rules.rules,
             NOVELTY: self.unusual,
             CONTROL_BAND: self.rules.control,
             LOSS: self.rules.ranks_by_loss,
@@ -111,7 +113,7 @@ class Scoring:
         self, rows: pa.Table, scores: Scores, cases: CaseAlerts | None, leaders: CapLeaders | None
     ) -> list[pa.Array]:
         unscored, statuses = scores.statuses != 0, scores.statuses.copy()
-        decided = self.decisions.decide(rows, np.where(unscored, np.nan, scores.values))
+        decided = self.decisions.decide(rows, values := np.where(unscored, np.nan, scores.values))
         ranks, let_through, precedences = decided.ranks, decided.let_through, decided.precedences
         statuses[np.isnan(ranks) & ~unscored] = STATUSES.index("missing_amount")
         if let_through is not None:
@@ -129,9 +131,8 @@ class Scoring:
         columns += scores.extras.values()
         if self.rules.has_actions:
             columns.append(pa.array([*self.rules.actions, PASS]).take(bands))
-        if precedences is not None and (by_text := self.rules.precedences):
-            texts = pa.array(sorted([*by_text, ""], key=lambda text: by_text.get(text, 0)))
-            columns.append(texts.take(pa.array(precedences - min(0, *by_text.values()), mask=precedences == 0)))
+        if precedences is not None and self.rules.rules:
+            columns += self._rule_columns(rows, values, precedences)
         if distances is not None:
             columns.append(pa.array(distances, from_pandas=True))
         if let_through is not None:
@@ -162,6 +163,15 @@ class Scoring:
                 reasons = pa.concat_arrays([reasons, pa.array(odd, REASONS.type)]).take(places)
             columns.append(reasons)
         return columns
+
+    def _rule_columns(self, rows: pa.Table, scores: Floats, precedences: np.ndarray) -> list[pa.Array]:
+        by_text, is_ruled, otherwise = self.rules.precedences, precedences != 0, np.zeros(len(rows), bool)
+        if not is_ruled.any():
+            return [pa.nulls(len(rows), field.type) for field in (RULE_TEXT, WITHOUT_RULE)]
+        otherwise[is_ruled] = self.decisions.without_rules(rows.filter(pa.array(is_ruled)), scores[is_ruled])
+        texts = pa.array(sorted([*by_text, ""], key=lambda text: by_text.get(text, 0)))
+        places = pa.array(precedences - min(0, *by_text.values()), mask=~is_ruled)
+        return [texts.take(places), pa.array(otherwise, mask=~is_ruled)]
 
     def _with_unusual(
         self, rows: pa.Table, decided: Decided, statuses: np.ndarray, unusual: Unusual, *, has_cases: bool

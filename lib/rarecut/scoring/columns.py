@@ -10,18 +10,19 @@ from rarecut.model.version import Model
 
 _IN_ORDER = (
     *("score", "probability", "expected_loss", "novelty", "flag_probability", "flagged", "action", "rule"),
-    *(
-        "control_band",
-        "score_status",
-        "model_version",
-        "scorer_version",
-        "nearest_class",
-        "neighbors",
-        "reasons",
-        "score_date",
-    ),
+    *("flagged_without_rule", "control_band", "score_status", "model_version", "scorer_version", "nearest_class"),
+    *("neighbors", "reasons", "score_date"),
 )
-ON_REQUEST = ("probability", "expected_loss", "novelty", "action", "rule", "control_band", "reasons")
+ON_REQUEST = (
+    "probability",
+    "expected_loss",
+    "novelty",
+    "action",
+    "rule",
+    "flagged_without_rule",
+    "control_band",
+    "reasons",
+)
 ADDED = tuple(name for name in _IN_ORDER if name not in ON_REQUEST)
 PANDAS_INDEX = "__index_level_"  # what pandas calls the row numbers that it saves with a filtered table
 
@@ -98,6 +99,7 @@ def added_names(model: Model, probability: bool = False, reasons: bool = False) 
         "novelty": rules.unusual,
         "action": rules.has_actions,
         "rule": rules.rules,
+        "flagged_without_rule": rules.rules,
         "control_band": rules.control,
         "reasons": reasons,
     }
@@ -113,15 +115,11 @@ def deciding_names(model: Model) -> list[str]:
 def kept_names(
     present: Sequence[str], model: Model, keep: Sequence[str], prefix: str, reserved: Sequence[str] = ADDED
 ) -> list[str]:
-    """The input columns that a scored table holds: with no id, all of them. History features only on request.
-
-    Those that rules read stay too, so that the table can be retuned and each rule judged.
-    """
+    """The input columns that a scored table holds: with no id, all of them. History features only on request."""
     roles, made, rules = model.roles, set(model.history_names), model.policy.rules
-    require_names(present, [roles.id, *keep, *rules.columns, *rules.rule_columns])
+    require_names(present, [roles.id, *keep, *rules.columns])
     raw = [name for name in present if name not in made]
-    names = [roles.id, *keep, *_always_kept(present, roles), *rules.columns] if roles.id else [*raw, *keep]
-    names = as_names([*names, *rules.rule_columns])
+    names = as_names([roles.id, *keep, *_always_kept(present, roles), *rules.columns] if roles.id else [*raw, *keep])
     if roles.score == prefix + "score" and roles.score in names:
         names.remove(roles.score)  # an outside score comes back under its own name
     require_names(present, names)

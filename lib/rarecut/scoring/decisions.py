@@ -81,6 +81,14 @@ class Decisions:
             decided.ranks, decided.chances + alerts, bands, decided.flagged | alerts, decided.let_through, precedences
         )
 
+    def without_rules(self, rows: pa.Table, scores: Floats) -> Bools:
+        """For rows that rules decided: whether a later rule, or else a cut, would have flagged each."""
+        assert self.rulebook is not None
+        matched = self.rulebook.matches(rows)
+        matched[matched.argmax(axis=0), np.arange(len(rows))] = False
+        later = self.rulebook.first_of(matched)
+        return np.where(later == 0, self._by_cuts(rows, scores, None).flagged, later > 0)
+
     def _by_cuts(self, rows: pa.Table, scores: Floats, is_ruled: Bools | None) -> Decided:
         """One toss settles all of a row's coins, so bands nest inside a tie."""
         rules, ranks = self.policy.rules, scores

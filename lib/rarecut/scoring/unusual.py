@@ -7,8 +7,8 @@ from rarecut.checks.night import rows_a_day
 from rarecut.explaining.normal_rows import NormalRows
 from rarecut.model.version import Model
 
-# A day's farthest rows are sought among the farthest 1%, or more where cuts and cases might leave too few of those.
-LEAST_SHARE, ROWS_FOR_AN_ALERT, FEWEST_ROWS = 0.01, 10, 2_000
+# A day's farthest rows are sought among the farthest 0.2%, or more where cuts and cases might leave too few of those.
+LEAST_SHARE, ROWS_FOR_AN_ALERT, FEWEST_ROWS = 0.002, 10, 2_000
 
 
 @dataclass(frozen=True)

@@ -102,7 +102,6 @@ class EvaluateSettings(
     group: str | None = reworded(FeatureSettings.group, "Rank these, such as cards, for the daily top.", unset=None)
     by: str | None = declare(ColumnName(), "Give each value's alert rate, false alert rate and recall, with intervals.")
     prevents: tuple[str, ...] = reworded(PolicySettings.prevents, unset="the model's")
-    lists: dict[str, str] = reworded(PolicySettings.lists, unset="the model's")
     top: int = declare(Whole(1, 100_000), "Give the precision among so many of each day's highest scores.", 100)
     review_cost: float | None = declare(
         Number("MONEY", 0, excluded=math.inf), "What an alert costs, for the money saved.", unset="the goal's, else 0"
@@ -121,7 +120,7 @@ class ScoreSettings(OutputSettings, AlertSettings, PlanSettings, CheckSettings):
     quiet_days: int | None = reworded(PolicySettings.quiet_days, default=None, unset="the model's")
     prevents: tuple[str, ...] = reworded(PolicySettings.prevents, unset="the model's")
     control: float | None = reworded(PolicySettings.control, default=None, unset="the model's")
-    lists: dict[str, str] = reworded(EvaluateSettings.lists)
+    lists: dict[str, str] = reworded(PolicySettings.lists, unset="the model's")
     unusual: int | None = reworded(PolicySettings.unusual, default=None, unset="the model's")
     scored: Any = reworded(TrainSettings.scored, "Earlier decisions, so that history has no label for a prevented row.")
     allow_in_sample: bool = declare(Switch(), "Score days that the model trained on, whose scores flatter it.")
@@ -169,6 +168,6 @@ class ExplainSettings(TableSettings, CheckSettings):
     version: int | None = reworded(ScoreSettings.version, unset="the one that decided the row, else the current")
     reasons: int = reworded(OutputSettings.reasons, "Give so many reasons at most.", default=5)
     past: Any = reworded(HistorySettings.past)
-    lists: dict[str, str] = reworded(EvaluateSettings.lists)
+    lists: dict[str, str] = reworded(ScoreSettings.lists)
     prefix: str = reworded(RetuneSettings.prefix)
     report: str | None = reworded(EvaluateSettings.report)

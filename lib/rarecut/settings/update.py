@@ -3,7 +3,7 @@
 import datetime
 from typing import Any
 
-from rarecut.settings.jobs import EvaluateSettings, RetuneSettings
+from rarecut.settings.jobs import RetuneSettings, ScoreSettings
 from rarecut.settings.options import reworded
 from rarecut.settings.steps import CheckSettings, HistorySettings, LabelSettings, TableSettings, WorkspaceSettings
 
@@ -13,5 +13,5 @@ class UpdateSettings(
 ):
     as_of: datetime.date | None = reworded(LabelSettings.as_of, "Leave out the rows of later days.")
     past: Any = reworded(HistorySettings.past)
-    lists: dict[str, str] = reworded(EvaluateSettings.lists)
+    lists: dict[str, str] = reworded(ScoreSettings.lists)
     dry_run: bool = reworded(RetuneSettings.dry_run)

@@ -20,7 +20,6 @@ from rarecut.lake.reading import rows_where
 from rarecut.model.roles import LabelRules, Roles
 from rarecut.model.version import Model
 from rarecut.policies.policy import asked_policy
-from rarecut.policies.rulebook import Rulebook
 from rarecut.settings.jobs import BacktestSettings
 from rarecut.settings.options import job
 from rarecut.spark.backtests.catches import RIVAL, Catches, Rival
@@ -122,7 +121,7 @@ def backtest(input: DataFrame | Location, settings: BacktestSettings) -> Backtes
     )
     require_columns(frame, roles.among(frame.columns))
     rival, spark = None if settings.against is None else Rival.of(settings.against, frame, span), frame.sparkSession
-    book = _rulebook(frame, roles, settings)
+    _warn_of_undated_lists(frame, roles, settings)
     kept = settings.decisions and Output(
         spark, settings.decisions, overwrite=settings.overwrite, inputs=[table.name] if table else [], prefix=PREFIX
     )
@@ -154,7 +153,7 @@ def backtest(input: DataFrame | Location, settings: BacktestSettings) -> Backtes
         if kept:
             kept.publish(decided)
         catches = Catches.of(judged.frame, roles, policy, F.col(RIVAL) if rival else None)
-        besides = rule_figures(judged.frame, roles, last, book, PREFIX, len(catches.days))
+        besides = rule_figures(judged.frame, roles, policy, PREFIX, len(catches.days))
         if replay.prevents:
             ((rows, controls),) = marked(decided, PREFIX, settings.prevents).agg(*map(F.count, MARKS)).collect()
             besides["prevented"] = PreventedRows(rows=rows, controls=controls)
@@ -206,7 +205,7 @@ def _roles_and_labels(settings: BacktestSettings) -> tuple[Roles, LabelRules, An
     return roles, *label_settings(settings.positive, listed, only, settings.label_delay, settings.csv_options)
 
 
-def _rulebook(frame: DataFrame, roles: Roles, settings: BacktestSettings) -> Rulebook | None:
+def _warn_of_undated_lists(frame: DataFrame, roles: Roles, settings: BacktestSettings) -> None:
     book = read_lists(frame.sparkSession, asked_policy(settings)[0], roles)
     for name, entries in book.lists.items() if book else ():
         if not entries.is_dated:
@@ -215,7 +214,6 @@ def _rulebook(frame: DataFrame, roles: Roles, settings: BacktestSettings) -> Rul
                 "its rule. Give it a column 'from', with the time when each entry was added."
             )
             warnings.warn(message, RarecutWarning, stacklevel=4)
-    return book
 
 
 def _set_aside(rival: Rival | None, settings: BacktestSettings, model: Model | None) -> list[str]:

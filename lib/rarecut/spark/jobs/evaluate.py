@@ -22,7 +22,6 @@ from rarecut.lake.reading import rows_where
 from rarecut.model.roles import LabelRules, Roles
 from rarecut.model.version import Model
 from rarecut.policies import PolicyRules
-from rarecut.policies.rulebook import Rulebook
 from rarecut.policies.tuning import as_cut, count_scores, left_to_cuts
 from rarecut.settings.jobs import EvaluateSettings
 from rarecut.settings.options import job
@@ -31,7 +30,7 @@ from rarecut.spark.inputs.days import as_arrived, day_of, row_day
 from rarecut.spark.inputs.label_join import label_name, label_settings, unnamed
 from rarecut.spark.inputs.labels import with_labels
 from rarecut.spark.inputs.prevented import Prevented, marked
-from rarecut.spark.inputs.rules import precedence_of, read_rulebook, rule_of
+from rarecut.spark.inputs.rules import precedence_of, rule_of
 from rarecut.spark.inputs.sources import repeatable
 from rarecut.spark.inputs.trained_rows import without_trained_rows
 from rarecut.spark.metrics.evaluation import measure
@@ -150,7 +149,6 @@ def evaluate(scored: DataFrame, settings: EvaluateSettings) -> Evaluation:
             prevented,
             roles,
             model,
-            _rulebook(rows, model, settings),
             settings,
             in_sample=in_sample,
             **findings,
@@ -165,18 +163,6 @@ def evaluate(scored: DataFrame, settings: EvaluateSettings) -> Evaluation:
     if settings.report is not None:
         result.write_report(settings.report)
     return result
-
-
-def _rulebook(scored: DataFrame, model: Model | None, settings: EvaluateSettings) -> Rulebook | None:
-    """To tell what would have become of a row without its rule. The other figures need none."""
-    if model is None or not (rules := model.policy.rules).rules:
-        return None
-    try:
-        require_columns(scored, [rules.segment, settings.prefix + rules.rank_by], "The scored table")
-        return read_rulebook(scored, rules, model.roles, lists=settings.lists)
-    except RarecutError as error:
-        warnings.warn(f"What each rule alone caught is left out. {error}", RarecutWarning, stacklevel=4)
-        return None
 
 
 def _with_models_labels(settings: EvaluateSettings, model: Model, columns: list[str]) -> EvaluateSettings:

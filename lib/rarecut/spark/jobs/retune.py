@@ -47,7 +47,7 @@ from rarecut.spark.inputs.prevented import marked
 from rarecut.spark.inputs.rules import precedence_of, read_rulebook, rule_of, with_list_places
 from rarecut.spark.inputs.sources import SourceTable, repeatable
 from rarecut.spark.inputs.trained_rows import without_trained_rows
-from rarecut.spark.jobs.scored_columns import unkept_columns, with_source_columns
+from rarecut.spark.jobs.scored_columns import unkept_columns, were_decided_by, with_source_columns
 from rarecut.spark.jobs.tune import LabelTotals, Tuned
 from rarecut.spark.metrics.histogram import SparkPolicyRows, cluster_of
 from rarecut.spark.nights.counts import with_amount_size
@@ -135,12 +135,19 @@ def retune(scored: DataFrame | Location, model: str | os.PathLike[str], settings
         recent, repeats, broken_nights = _without_broken_nights(recent, roles.id, day, store, gate)
         if gate.stopping(faults := [*faults, *repeats]):  # now, as repeated ids cannot be joined to labels
             _enforce(gate, faults, {"broken_nights": broken_nights})
-        unkept = sorted(
-            {*unkept_columns(recent, rules.rule_columns, store, prefix), *{*rules.columns} - {*recent.columns}}
+        published, is_as_published = (
+            rule_of(recent, prefix),
+            not rules.rules or were_decided_by(recent, rules, store, prefix),
         )
-        recent, past_faults = cleanup.enter_context(with_source_columns(recent, unkept, current, store, settings))
+        unkept = set() if is_as_published else unkept_columns(recent, rules.rule_columns, day)
+        unkept |= {*rules.columns} - {*recent.columns}
+        recent, past_faults = cleanup.enter_context(
+            with_source_columns(recent, sorted(unkept), current, store, settings)
+        )
         text_columns = check_policy_columns(recent, rules, f"The scored table (see {option('keep')})")
-        book, faults = read_rulebook(recent, rules, roles), [*faults, *past_faults]
+        text_columns += tuple(sorted({*current.policy.text_columns} & ({*rules.rule_columns} - {*recent.columns})))
+        rule = precedence_of(published, rules) if is_as_published else read_rulebook(recent, rules, roles)
+        faults += past_faults
         labelled = with_labels(
             marked(recent, prefix, rules.prevents), roles, revised.labels, label_table=listed, as_of=settings.as_of,
             both_classes=False, usual_rate=current.policy.unprevented_rate,
@@ -153,16 +160,14 @@ def retune(scored: DataFrame | Location, model: str | os.PathLike[str], settings
 
         seen = prevented, prefix + "score", roles
         cluster, as_before = cluster_of(recent, revised, rules), None
-        rows, unweighted = SparkPolicyRows.with_controls(*seen, rules, day, cluster, book)
+        rows, unweighted = SparkPolicyRows.with_controls(*seen, rules, day, cluster, rule)
         if (earlier.precedences, earlier.segment) != (rules.precedences, rules.segment) or (
             rules.rules and earlier.bands != rules.bands
         ):
             # The current rules decided as was published, and their lists may be gone.
             segment = earlier.segment if earlier.segment in recent.columns else None
             units = earlier.model_copy(update={"case": rules.case, "segment": segment})
-            as_before, _ = SparkPolicyRows.with_controls(
-                *seen, units, day, cluster, precedence_of(rule_of(recent, prefix), earlier)
-            )
+            as_before, _ = SparkPolicyRows.with_controls(*seen, units, day, cluster, precedence_of(published, earlier))
         counted = count_scores(rows, rules)
         result = Retuned(
             model=current,

@@ -20,7 +20,6 @@ from rarecut.model.roles import Roles
 from rarecut.model.version import Model
 from rarecut.policies import PolicyRules
 from rarecut.policies.policy import MAX_SEGMENTS
-from rarecut.policies.rulebook import Rulebook
 from rarecut.settings.jobs import EvaluateSettings
 from rarecut.spark.alerts.added_columns import is_unusual
 from rarecut.spark.inputs.days import row_day
@@ -47,7 +46,6 @@ def measure(
     outcomes: Prevented,
     roles: Roles,
     model: Model | None,
-    book: Rulebook | None,
     settings: EvaluateSettings,
     **findings: Any,
 ) -> EvaluationFigures:
@@ -79,7 +77,7 @@ def measure(
         for band in parts["bands"] if actions else ():
             band["actions"] = actions[band["band"]]
         one_sided = [each.band for each in outcomes.bands if each.precision is None]
-        parts |= rule_figures(frame, roles, model, book, prefix, len(days), one_sided)
+        parts |= rule_figures(frame, roles, rules, prefix, len(days), one_sided)
         unjudged = {name.partition(":")[0] for name in one_sided}
         for band in (band for band in parts.get("bands", ()) if band["band"] in unjudged):
             for part in filter(None, [band, band.get("actions")]):

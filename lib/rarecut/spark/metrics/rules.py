@@ -3,28 +3,20 @@
 from collections.abc import Collection
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 
-from rarecut.batching import numbers
 from rarecut.columns.working import KIND
 from rarecut.lake.names import column
 from rarecut.model.roles import Roles
-from rarecut.model.version import Model
 from rarecut.policies import PolicyRules
 from rarecut.policies.policy import PASS, UNUSUAL, RuleFigures
 from rarecut.policies.prevented import CONTROL
-from rarecut.policies.rulebook import Rulebook
-from rarecut.scoring.decisions import category_texts
 from rarecut.spark.alerts.added_columns import is_unusual
-from rarecut.spark.inputs.columns import numbered
 from rarecut.spark.inputs.days import row_day
 from rarecut.spark.inputs.keys import key_text
 from rarecut.spark.inputs.prevented import own_weight
 from rarecut.spark.inputs.rules import rule_of
-from rarecut.spark.search.plans import map_bundles
 
 _CUT = ""  # in place of a rule's text
 
@@ -32,28 +24,28 @@ _CUT = ""  # in place of a rule's text
 def rule_figures(
     labelled: DataFrame,
     roles: Roles,
-    model: Model | None,
-    book: Rulebook | None,
+    rules: PolicyRules,
     prefix: str,
     days: int,
     one_sided: Collection[str] = (),
 ) -> dict[str, Any]:
     """The entries "rules" and "unusual" of a summary, where the table has such. Alerts are cases, under a model's.
 
-    The rules that are `one_sided` prevented outcomes, and get no precision. What a rule caught `alone` needs a `book`.
+    The rules that are `one_sided` prevented outcomes, and get no precision.
     """
-    rules, rule = model.policy.rules if model else PolicyRules(), rule_of(labelled, prefix)
-    unusual = is_unusual(labelled, prefix)
+    rule, unusual = rule_of(labelled, prefix), is_unusual(labelled, prefix)
     if rule is None and unusual is None:
         return {}
     source = F.coalesce(
         *(part for part in (rule, None if unusual is None else F.when(unusual, UNUSUAL)) if part is not None)
     )
     day, status = row_day(labelled, roles), column(prefix + "score_status")
+    is_judged = (otherwise := prefix + "flagged_without_rule") in labelled.columns
     has_cases = rules.case in labelled.columns and day is not None
     columns = {
         "source": source,
         "wants": (column(prefix + "action") != PASS) | (status == CONTROL),
+        "otherwise": column(otherwise).eqNullSafe(True) if is_judged else F.lit(False),
         "flagged": column(prefix + "flagged"),
         "is_rare": F.col(KIND) > 0,
         "weight": own_weight(roles.weight),
@@ -61,12 +53,12 @@ def rule_figures(
         if has_cases and day is not None
         else F.lit(None).cast("string"),
     }
-    rows = _with_otherwise(labelled, columns, model, book, prefix)
+    rows = labelled.select(*(value.alias(name) for name, value in columns.items()))
     # Who would raise this row's alert if its rule were gone: nobody else, if that is still the rule.
     owner = F.when(
         F.col("wants"), F.when(F.col("otherwise") | F.col("source").isNull(), _CUT).otherwise(F.col("source"))
     )
-    rows = rows.withColumn("owner", F.when((owner != UNUSUAL) | (F.col("source") == UNUSUAL), owner))
+    rows = rows.withColumn("owner", owner)
     unit = {"unit_is_rare": F.col("is_rare"), "is_alone": F.col("owner") == F.col("source")}
     if has_cases:
         case = Window.partitionBy("case")
@@ -97,40 +89,15 @@ def rule_figures(
 
     def figures(name: str) -> RuleFigures:
         sums, passes = by_source.get(name, dict.fromkeys(totals, 0)), name.startswith(f"{PASS}:")
-        is_judged = name == UNUSUAL or (book is not None and name in rules.precedences)
         return RuleFigures(
             rule=name,
             **{figure: sums[figure] for figure in ("rows", "positives", "alerts")},
             alerts_per_day=sums["alerts"] / days if days and not passes else None,
             precision=sums["caught"] / sums["reviewed"] if sums["reviewed"] and name not in one_sided else None,
-            alone=sums["alone"] if is_judged else None,
+            alone=sums["alone"] if is_judged or name == UNUSUAL else None,
             spared=sums["spared"] if is_judged and passes else None,
         )
 
     names = dict.fromkeys([*rules.rules, *sorted(by_source.keys() - {UNUSUAL})])
     entries = {"rules": list(map(figures, names))} if names else {}
     return entries | ({} if unusual is None else {"unusual": figures(UNUSUAL)})
-
-
-def _with_otherwise(
-    labelled: DataFrame, columns: dict[str, Column], model: Model | None, book: Rulebook | None, prefix: str
-) -> DataFrame:
-    """These columns, and whether a later rule or a cut would have flagged a row that a rule decided."""
-    narrow = [value.alias(name) for name, value in columns.items()]
-    if model is None or book is None:
-        return labelled.select(*narrow, F.lit(False).alias("otherwise"))
-    policy, is_ruled = model.policy, F.coalesce(columns["source"].isin(*model.policy.rules.rules), F.lit(False))
-    segment, rank = policy.rules.segment, prefix + policy.rules.rank_by
-    names, read = numbered(labelled, [*book.columns, rank, *filter(None, [segment])])
-
-    def otherwise(bundle: pa.Table) -> list[pa.Array]:
-        rows, own = bundle.select([*names.values()]).rename_columns([*names]), bundle["source"].to_numpy()
-        others = book.first_of(book.matches(rows) & (np.array([rule.text for rule in book.rules])[:, None] != own))
-        segments = category_texts(segment, rows[segment], as_written=True) if segment else None
-        chances = policy.chances(numbers(rows, rank, np.float64, np.nan), segments)[-1]
-        return [pa.array(np.where(others == 0, chances >= 0.5, others > 0))]
-
-    ruled = map_bundles(
-        labelled.where(is_ruled).select(*narrow, *read), [*columns], otherwise, pa.schema({"otherwise": pa.bool_()})
-    )
-    return ruled.union(labelled.where(~is_ruled).select(*narrow, F.lit(False)))

@@ -146,7 +146,8 @@ def _sharded(frame: DataFrame, working: dict[str, str], names: list[str], scorin
         [*kept, ID] if ID in frame.columns else kept,
         lambda rows, results: scoring.finish(renamed(rows), results),
         scoring.schema,
-        reads_rows=scorer.reads_rows or bool(scoring.reasons or scoring.explain or scoring.unusual),
+        reads_rows=scorer.reads_rows
+        or bool(scoring.reasons or scoring.explain or scoring.unusual or scoring.rules.rules),
     )
 
 
