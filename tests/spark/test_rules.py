@@ -145,7 +145,7 @@ def test_evaluate_says_what_each_rule_alone_caught(spark, lake, tmp_path):
     asked = {"model": folder / "model", "prevents": "none", "report": tmp_path / "report.html"}
     evaluation = rs.evaluate(spark.read.parquet(str(folder / "scored")), **asked)
     summary, is_fraud = evaluation.summary, scored.fraud == 1
-    by_cut = cut.flag_probability(scored.score.fillna(-1).to_numpy()) >= 0.5
+    by_cut = cut.flag(scored.score.fillna(-1).to_numpy(), scored.id.tolist())
     is_large, is_quick = later.amount > 600, (later.minutes_since_last < 8) & (later.channel == "online")
     passed, blocked, reviewed = (scored.rule == rule for rule in RULES)
     alone = [passed & (by_cut | is_large | is_quick), blocked & ~by_cut & ~is_quick, reviewed & ~by_cut]
@@ -263,7 +263,7 @@ def test_a_backtest_dates_a_list_and_agrees_with_the_predictor_on_a_rule_of_hist
     lists = {name: next(tmp_path.glob(f"{name}.*")) for name in ("closed", "trusted")}
     policy = {"rules": rules, "lists": lists}
     policy |= {"history": "card", "windows": "1h,2d", "label_delay": 1, "features": ["amount", "card_count_2d"]}
-    policy |= {"constraints": "alerts_per_day <= 40", "unusual": 2, **QUICK}
+    policy |= {"constraints": "alerts_per_day <= 40", "unusual": 2, "accept": "chance", **QUICK}
     with pytest.warns(RarecutWarning, match="'trusted' has no dates"):
         replayed = rs.backtest(
             table,
@@ -290,7 +290,7 @@ def test_a_backtest_dates_a_list_and_agrees_with_the_predictor_on_a_rule_of_hist
     rs.train(table, as_of="2025-01-08", model=store, **policy)
     scored = rs.score(spark.read.parquet(table), store, date="2025-01-08..2025-01-16", keep="fraud", accept="past")
     scored.write.parquet(str(tmp_path / "scored"))
-    assert rs.retune(tmp_path / "scored", store, rules=rules, lists=lists).promoted
+    assert rs.retune(tmp_path / "scored", store, rules=rules, lists=lists, accept="chance").promoted
     assert Predictor.load(store, past=rows).predict(later).rule.fillna("").tolist() == expected
 
 
