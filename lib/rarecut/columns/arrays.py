@@ -82,10 +82,10 @@ def with_columns(rows: Any, columns: Mapping[str, pa.Array | None]) -> Any:
     labels, arrays = _labels(rows), {}
     for name, values in columns.items():
         if values is None:
-            arrays[labels[name]] = rows[labels[name]].array
+            arrays[labels[name]] = rows[labels[name]].array.copy()
         else:
             arrays[name] = values.to_numpy(zero_copy_only=False, writable=True)
-    return sys.modules["pandas"].DataFrame(arrays, index=rows.index)
+    return sys.modules["pandas"].DataFrame(arrays, index=rows.index, copy=False)
 
 
 def as_numbers(values: pa.Array) -> pa.Array:

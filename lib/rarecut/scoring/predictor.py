@@ -23,11 +23,13 @@ from rarecut.scoring.cases import CaseAlerts
 from rarecut.scoring.columns import added_names, as_names, identity_columns, kept_names, require_names
 from rarecut.scoring.decisions import Decisions
 from rarecut.scoring.known_past import KnownPast, unused_labels
+from rarecut.scoring.one_payment import PassedRow, Passing, Values, values_of
 from rarecut.scoring.scorers import STATUSES, NeighborScorer, scorer_of
 from rarecut.scoring.unusual import Unusual
 from rarecut.store import Store
 from rarecut.store.index_files import IndexCache
 
+MOST_LAYOUTS = 16  # of a caller's columns, for which a passed row is remembered
 _STATUS_TEXTS = pa.array(STATUSES)
 
 
@@ -77,6 +79,7 @@ class Predictor:
         self._scored = scored
         self._past, self._examples = self._prepared(past, label_table), Examples.read(model)
         self._alerts, self._unusual = CaseAlerts(), Unusual.of_some_rows(model, is_final=True)
+        self._passing, self._passed = Passing.of(model), dict[tuple, PassedRow]()
         self._lists: Mapping[str, Any] = {}
         self.read_lists(lists)
         if isinstance(scorer := scorer_of(model, self._cache), NeighborScorer):
@@ -144,13 +147,20 @@ class Predictor:
         pandas.DataFrame or pyarrow.Table
             The scored table's columns, for the same rows in the same order. A DataFrame keeps its index.
         """
-        model, present = self.model, column_names(rows)
         if past is None and label_table is not None:
             raise RarecutError("label_table holds the labels of a past. Give past with it, or give both to load.")
         label_table = self._label_table if label_table is None else label_table
         gate = self._gate if accept is None else Gate.of(accept=accept)
-        require_no_lost_words(rows, model)
         known, keep = self._past if past is None else self._prepared(past, label_table), as_names(keep)
+        is_usual = past is None and not (keep or explain or probability or reasons)
+        values = values_of(rows) if is_usual else None
+        features, score = self._at_a_glance(values, gate) if values else (None, None)
+        layout = (prefix, *(values or ()))
+        if score is not None and (passed := self._passed.get(layout)):
+            return passed.like(rows, prefix + "score", score)
+
+        model, present = self.model, column_names(rows)
+        require_no_lost_words(rows, model)
         reserved, made = added_names(model, probability, bool(reasons)), dict.fromkeys(model.history_names)
         if model.history:
             model.history.recipe.require_free_names(present)
@@ -160,7 +170,8 @@ class Predictor:
         names = as_names([*scoring.columns, *scoring.coin_columns, *filter(None, [model.roles.id])])
         raw = [name for name in names if name not in made]
         arrow = self._converted(rows, raw)
-        features = known.features(arrow, gate, keep) if known else {}
+        if features is None:
+            features = known.features(arrow, gate, keep) if known else {}
         require_names(present, raw)
         table, used = as_arrived(arrow, raw, model.roles), [name for name in names if name in features]
         doubles = np.array([features[name] for name in used], np.float64)
@@ -178,7 +189,10 @@ class Predictor:
         for name, version in (("model_version", model.version), ("scorer_version", model.scorer_version)):
             added[name] = pa.repeat(pa.scalar(version, pa.int32()), len(table))
         columns = {name: as_column(features[name]) if name in made else None for name in kept}
-        return with_columns(rows, columns | {prefix + name: added[name] for name in reserved if name in added})
+        scored = with_columns(rows, columns | {prefix + name: added[name] for name in reserved if name in added})
+        if score is not None and len(self._passed) < MOST_LAYOUTS:
+            self._passed[layout] = PassedRow.of(scored, len(kept))
+        return scored
 
     def observe(self, rows: Any) -> None:
         """Add rows that have happened to the past. The alerts that `predict` gave them now hold back their cases.
@@ -192,7 +206,7 @@ class Predictor:
             As for `predict`, with any labels that are known.
         """
         model, present = self.model, column_names(rows)
-        if self._past:
+        if self._past and not ((values := values_of(rows)) and self._past.observe_one(values, self._gate)):
             self._past.observe(self._converted(rows, ()), self._gate)
         if self._alerts.has_pending:
             reserved = added_names(model)
@@ -235,7 +249,19 @@ class Predictor:
         """A predictor that shares this one's index, for rows that bring their history features as columns."""
         other = copy.copy(self)
         other.model, other._past = self.model.model_copy(update={"history": None}), None
+        other._passed = {}
         return other
+
+    def _at_a_glance(self, values: Values, gate: Gate) -> tuple[dict[str, np.ndarray] | None, np.ndarray | None]:
+        """A plain payment's history features and, if it passes without a search, its score."""
+        found = self._past.features_of_one(values, gate) if self._past else ({}, 0)
+        if found is None:
+            return None, None
+        features, id = found
+        score = self._passing.score(values, features, self._rulebook) if self._passing else None
+        if score is not None and self._past:
+            self._past.passed(id)
+        return features, score
 
     def _converted(self, rows: Any, names: Iterable[str]) -> pa.Table:
         """Those of these columns, and of the ones that history reads, which the rows have. Each is converted once."""

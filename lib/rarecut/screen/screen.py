@@ -64,6 +64,12 @@ class Screen(Record):
             passes |= categories.positions(category_codes(inputs[input_name(position)])) < 0
         return Screened(log_odds, passes & (signals.status == 0), signals.status)
 
+    def dismissed_log_odds(self, values: Floats) -> Floats | None:
+        """Of one row with no blended score and no new category, from its values for the trees. None if it passes."""
+        binned = self.trees.binned_row(values)
+        log_odds = self.log_odds(self.trees.quick_log_odds(binned), np.zeros(1))
+        return None if self.cut is None or log_odds[0] >= self.cut or self.trees.out_of_range(binned)[0] else log_odds
+
     def summary(self) -> dict[str, Any]:
         return {"share": round(self.share, 6), "trees": self.trees.rounds}
 

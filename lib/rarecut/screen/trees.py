@@ -6,6 +6,7 @@ to the right strikes out the leaves on its left, and the row ends in the first l
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,7 @@ class _Arrays:
     """The last four are (models, trees, tests or leaves), with the leaves where DE_BRUIJN looks for them."""
 
     edges: list[Floats]
+    all_edges: Floats  # (columns, most edges), filled up with NaN
     usual_bins: np.ndarray  # (2, columns, 1): the least and the greatest of training
     columns: np.ndarray
     last_left_bins: np.ndarray
@@ -71,6 +73,11 @@ class Trees(Record):
     def binned(self, signals: Signals) -> Binned:
         columns = [signals.by_input[bins.input][bins.signal] for bins in self.bins]
         return Binned(to_bins(columns, self._arrays.edges), signals.folds)
+
+    def binned_row(self, values: Floats) -> Binned:
+        """As `binned`, from one row's value for each of the `bins`."""
+        reached = (self._arrays.all_edges <= values[:, None]).sum(axis=1, dtype=np.uint8)
+        return Binned((reached + (values == values))[:, None].copy(), None)
 
     def quick_log_odds(self, rows: Binned) -> Floats:
         """By the first trees of one model: for a training row that which never saw it, and for a new row the first."""
@@ -109,6 +116,7 @@ class Trees(Record):
         places = [(DE_BRUIJN << leaf & EVERY_LEAF) >> 12 for leaf in range(LEAVES)]
         return _Arrays(
             [np.array(bins.edges) for bins in self.bins],
+            np.array(list(zip_longest(*(bins.edges for bins in self.bins), fillvalue=np.nan))).T.copy(),
             np.array([(not bins.had_gaps, len(bins.edges)) for bins in self.bins], np.uint8).T[:, :, None],
             by_tree(self.columns, np.uint32),
             by_tree(self.last_left_bins, np.uint8),
