@@ -21,11 +21,19 @@ from rarecut.store.nights import nights_since
 
 
 def with_night_history(
-    night: Night, source: Source, model: Model, span: DayRange | None, keep: Sequence[str], *, checks_ids: bool = False
+    night: Night,
+    source: Source,
+    model: Model,
+    span: DayRange | None,
+    keep: Sequence[str],
+    *,
+    checks_ids: bool = False,
+    scratch: str | None = None,
 ) -> Night:
     """The features are lazy, and only those that are used or kept. A model without history gets the night as it is.
 
-    A caller that `checks_ids` finds the repeats among the night's own rows itself.
+    A caller that `checks_ids` finds the repeats among the night's own rows itself. A `scratch` folder must
+    outlast the features' computing.
     """
     if (history := model.history) is None or model.scorer is None:
         if source.past is not None:
@@ -51,7 +59,7 @@ def with_night_history(
         decisions=decisions,
         counted=counted,
         has_unique_ids=checks_ids,
-        scratch=source.scratch if checks_ids else None,
+        scratch=scratch,
         read_parquet=partial(source.parquet_past, model),
     )
     if span is None and (count := rows.where(time_column(rows, recipe.time, recipe.timezone).is_undated).count()):

@@ -56,7 +56,7 @@ log = logging.getLogger(__name__)
 class StagedNight:
     """A night that is scored and waits to be published. `checksum` is that of its ids.
 
-    `featured` has the rows of its whole pass as `scoring` took them, with their history, until the run ends.
+    `featured` has the rows of its whole pass as `scoring` took them, with their history, if the run needs them.
     """
 
     summary: NightSummary
@@ -320,14 +320,20 @@ class NightlyRun:
         rows_a_day = min(sizes.values()) if span else None
         unusual = Unusual.of_some_rows(model) if is_part else Unusual.of_whole_days(model, rows_a_day)
         source = replace(self.source, scored=self._earlier_decisions(model, span))
-        night = with_night_history(night, source, model, span, self.settings.keep, checks_ids=True)
+        blank, spill, tallies = self._blank(model, night, is_addition=is_addition), None, None
+        if model.scorer and has_workspace(self.source.spark, self._staging):
+            spill, tallies = (
+                self._cleanup.enter_context(scratch_folder(source.spark, self._staging)) for _ in range(2)
+            )
         if model.history:
             log.info("Making history features")
+        night = with_night_history(night, source, model, span, self.settings.keep, checks_ids=True, scratch=spill)
+        is_read_again = self._explains_later(limits)
+        if model.history and (is_read_again or blank.plan.packed or not tallies):
             night = night._replace(rows=self._cleanup.enter_context(computed_once(night.rows, self._staging)))
-        blank, tallies = self._blank(model, night, is_addition=is_addition), None
-        if model.scorer and not blank.plan.packed and has_workspace(self.source.spark, self._staging):
-            tallies = self._cleanup.enter_context(scratch_folder(self.source.spark, self._staging))
-        sample = FeatureSample.of_night(night.rows, model, sizes, self.source.where, tallies)
+        sample = FeatureSample.of_night(
+            night.rows, model, sizes, self.source.where, None if blank.plan.packed else tallies
+        )
 
         scored = scored_table(
             night.rows, model, blank.plan, self.settings, span, sample, rulebook=rulebook, unusual=unusual
@@ -348,11 +354,17 @@ class NightlyRun:
         day_column = day_in_span(waiting.rows, model.roles.time, model.timezone, span)
         is_slice = is_addition or self._is_slice(model, span)
         measured = measure_nights(waiting.rows, limits.added, day_column, sizes, sample, blank, is_slice=is_slice)
+        featured = night.rows if is_read_again else None
         for summary, faults, checksum in measured:
             past, past_faults = check_night_past(night, model, summary.date, accepted.before(summary.date))
             summary, of_day = replace(summary, history=past.get("history")), waiting.part(STAGED_DAY, summary.date)
-            nights.append(StagedNight(summary, limits, of_day, faults + past_faults, checksum, night.rows, scoring))
+            nights.append(StagedNight(summary, limits, of_day, faults + past_faults, checksum, featured, scoring))
+        if spill:  # now, as a long backfill would pile them up
+            files.remove(spill)
         return nights
+
+    def _explains_later(self, limits: AlertLimits) -> bool:
+        return limits.chosen_late is not None and bool(self.settings.reasons or self.settings.explain)
 
     def _stage(self, rows: DataFrame, partitions: Sequence[str] = ()) -> Staged:
         target = self._first_target

@@ -28,7 +28,6 @@ from rarecut.spark.inputs.columns import require_columns
 from rarecut.spark.inputs.days import DayRange, as_arrived, row_day, time_of
 from rarecut.spark.inputs.early_positives import days_of_early_positives
 from rarecut.spark.inputs.sources import repeatable
-from rarecut.spark.workspace import has_workspace, scratch_folder
 from rarecut.store import Store
 from rarecut.training.trained import TrainedModel
 
@@ -60,7 +59,6 @@ class Source:
     date_partition: str | None = None
     past: Any = None
     scored: Any = None
-    scratch: str | None = None
 
     def __post_init__(self) -> None:
         require_table(self.past)
@@ -90,12 +88,7 @@ class Source:
         frames = {name: table for name in ("table", "past") if hasattr(table := getattr(self, name), "sparkSession")}
         with ExitStack() as cleanup:
             same = {name: cleanup.enter_context(repeatable(frame, None, staging)) for name, frame in frames.items()}
-            scratch = (
-                cleanup.enter_context(scratch_folder(self.spark, staging))
-                if has_workspace(self.spark, staging)
-                else None
-            )
-            yield replace(self, **same, scratch=scratch)
+            yield replace(self, **same)
 
     def read(self, model: Model, span: DayRange | None, keep: Sequence[str] = ()) -> Night:
         """The rows of some days by the model's time column and zone, or all rows for None."""
