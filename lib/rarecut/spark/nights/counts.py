@@ -96,9 +96,11 @@ def count_nights(scored: DataFrame, model: Model, prefix: str, day: Column) -> d
         "status": column(prefix + "score_status"),
     }
     if rules.has_actions and prefix + "action" in scored.columns:
-        keys["action"] = column(prefix + "action")
-    others = {"rule": rule_of(scored, prefix), "is_unusual": is_unusual(scored, prefix)}
-    keys |= {name: key for name, key in others.items() if key is not None}
+        keys["action"] = F.when(keys["flagged"], column(prefix + "action")).otherwise("")
+    if (rule := rule_of(scored, prefix)) is not None:
+        keys["rule"] = F.coalesce(rule, F.lit(""))  # Spark's quick hash table takes no null key
+    if (unusual := is_unusual(scored, prefix)) is not None:
+        keys["is_unusual"] = unusual
     if rules.segment in scored.columns:
         keys["segment"] = F.when(keys["flagged"], key_text(scored, str(rules.segment)))
     grouped = scored.groupBy(*(key.alias(name) for name, key in keys.items()))
