@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from rarecut import RarecutError, RarecutWarning
+from rarecut import RarecutError
 from rarecut.policies import PolicyRules, lists
 from rarecut.policies.rows import PolicyArrays
 from rarecut.policies.rulebook import Rulebook
@@ -141,8 +141,12 @@ def test_a_list_that_is_missing_too_long_or_headless_says_so(tmp_path, monkeypat
     for name in ("bad.csv", "bad.txt"):
         (tmp_path / name).write_text("a\nb\nc\n")
     assert matched("shop in bad", {"shop": ["a", "d"]}, bad=tmp_path / "bad.txt") == [True, False]
-    with pytest.warns(RarecutWarning, match="'a', is taken for its header"):
-        book("block: shop in bad", bad=tmp_path / "bad.csv")
+    for first in ("a", "shop-0001"):
+        (tmp_path / "bad.csv").write_text(f"{first}\nb\n")
+        with pytest.raises(RarecutError, match="may be a header or an entry"):
+            book("block: shop in bad", bad=tmp_path / "bad.csv")
+    (tmp_path / "bad.csv").write_text("Shop ID\nb\n")
+    assert matched("shop in bad", {"shop": ["Shop ID", "b"]}, bad=tmp_path / "bad.csv") == [False, True]
     monkeypatch.setattr(lists, "MOST_ENTRIES", 2)
     with pytest.raises(RarecutError, match="too many entries"):
         book("block: shop in bad", bad=tmp_path / "bad.txt")

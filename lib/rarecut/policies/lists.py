@@ -2,7 +2,7 @@
 
 import io
 import os
-import warnings
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,7 @@ from rarecut.columns.arrays import as_floats, column_names, is_number, is_pandas
 from rarecut.columns.keys import FEW, key_texts, require_exact
 from rarecut.columns.times import DATE_ALONE, any_instants, days_of, no_time
 from rarecut.credentials import safe_cause
-from rarecut.errors import RarecutError, RarecutWarning, option
+from rarecut.errors import RarecutError, option
 from rarecut.filesystem import files
 
 MOST_ENTRIES, MOST_BYTES = 1_000_000, 100_000_000  # every task holds every list
@@ -135,9 +135,12 @@ def _read_file(name: str, uri: str, columns: Collection[str]) -> pa.Table:
         raise no_list(name, uri, "it is empty, and lacks even its header")
     parsing = csv.ParseOptions(delimiter=max(",;\t|", key=lines[0].count))
     header = csv.read_csv(io.BytesIO(f"{lines[0]}\n".encode()), parse_options=parsing).column_names
-    if len(header) == 1 and not any(known.lower() in header[0].lower() for known in (name, "value", *columns)):
-        message = f"The first line of the list {name!r}, {header[0]!r}, is taken for its header and not for an entry."
-        warnings.warn(f"{message} Call that column {name!r}, or end the file's name in .txt.", RarecutWarning, 2)
+    names = "|".join(re.escape(known) for known in (name, "value", *columns))
+    if len(header) == 1 and not re.fullmatch(rf"({names})(s|[ _]?(id|name|number))?", header[0].strip(), re.IGNORECASE):
+        raise RarecutError(
+            f"The first line of the list {name!r}, {header[0]!r}, may be a header or an entry. Head the column "
+            f"{name!r} or, if every line is an entry, end the file's name in .txt."
+        )
     as_text = csv.ConvertOptions(column_types=dict.fromkeys(header, pa.string()))
     return csv.read_csv(io.BytesIO(data + b"\n"), parse_options=parsing, convert_options=as_text)
 
