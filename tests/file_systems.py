@@ -58,4 +58,14 @@ def check_swaps(root):
     assert not files.names(swap.staging_folder(table))
 
 
-CHECKS = [check_files, check_store, check_swaps]
+def check_scratch(root):
+    first, second = (files.absolute(f"{root}/scratch [1]/{name}") for name in "ab")
+    files.write_scratch(first, map(memoryview, [b"012", b"", b"3456"]))
+    files.write_scratch(second, [memoryview(b"xyz")])
+    assert files.read_ranges([(first, 2, 5), (second, 0, 3), (first, 6, 7)]) == [b"234", b"xyz", b"6"]
+    files.remove(second)
+    with pytest.raises(RarecutError, match="must share that folder"):
+        files.read_ranges([(first, 0, 1), (second, 0, 3)])
+
+
+CHECKS = [check_files, check_store, check_swaps, check_scratch]

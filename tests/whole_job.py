@@ -26,6 +26,7 @@ def run(spark, folder, disturb=lambda frame, name: frame, only_searches=False):
     history["day"] = [date(2025, 1, 1) + timedelta(days=row % 20) for row in range(len(history))]
     today["day"] = [date(2025, 1, 21) + timedelta(days=row % 2) for row in range(len(today))]
     history.to_parquet(folder / "history.parquet")
+    payments = pd.concat([history, today], ignore_index=True)
     history = spark.read.parquet(str(folder / "history.parquet")).repartition(3)
     today = spark.createDataFrame(today).repartition(3)
     store, table, output = (str(folder / name) for name in ("model", "today", "scored"))
@@ -48,15 +49,23 @@ def run(spark, folder, disturb=lambda frame, name: frame, only_searches=False):
     results["snn scores"] = by_id(rs.score(today, snn, past=history))["score"].tolist()
 
     bands = ["block: alerts_per_day <= 5", "review: alerts_per_day <= 20"]
-    stack = rs.train(history, label="label", screen=0.4, bands=bands, case="host", **common)
+    beside = {"rules": "review: sent > 22 and not received = 7", "unusual": 2}
+    stack = rs.train(history, label="label", screen=0.4, bands=bands, case="host", **beside, **common)
     assert stack.model.scorer.screen.dismisses
     decided = by_id(rs.score(today, stack, probability=True, plan="sharded", index_memory="1KB"))
     results["stack and policy"] = decided[["score", "probability", "action", "score_status"]].to_numpy().tolist()
+    results["ruled and unusual"] = [decided["id"][decided[name].notna()].tolist() for name in ("rule", "novelty")]
 
     today.write.parquet(table)
     night = ["--date", "2025-01-21", "--keep", "label", "--max-alerts", "10", "--summary", str(folder / "night.json")]
     main(["score", "--input", table, "--model", store, "--output", output, *night])
     results["night"] = {key: json.loads((folder / "night.json").read_text())[key] for key in ("rows", "flagged")}
+    # The workers read this night's past themselves, and leave it for each other.
+    timed, snn_store = folder / "timed.parquet", str(folder / "snn")
+    payments.assign(day=pd.to_datetime(payments["day"], utc=True)).to_parquet(timed, coerce_timestamps="us")
+    snn.save(snn_store)
+    rs.score_to_table(timed, snn_store, folder / "with history", date="2025-01-21", accept="columns")
+    results["night with history"] = pd.read_parquet(folder / "with history").sort_values("id")["score"].tolist()
     if only_searches:
         return results
 

@@ -37,6 +37,8 @@ def test_every_job_runs_on_a_local_spark(on_local_spark):
     assert on_local_spark["replicated"] == on_local_spark["sharded"]
     assert on_local_spark["night"] == {"rows": 500, "flagged": 10}
     assert on_local_spark["shards"] > 1
+    assert on_local_spark["night with history"] == on_local_spark["snn scores"][::2]
+    assert all(on_local_spark["ruled and unusual"])
 
 
 def environment():

@@ -18,7 +18,6 @@ from pyspark.sql import types as T
 from rarecut.batching import bundles, numbers
 from rarecut.columns.working import KIND
 from rarecut.credentials import without_credentials
-from rarecut.errors import RarecutError
 from rarecut.history.day_counts import DayCount
 from rarecut.history.events import ARRIVAL, SECOND, key_codes
 from rarecut.history.exchange import bucket_rows, events_of
@@ -144,8 +143,8 @@ def _in_workers(frame: DataFrame, work: Callable[[Iterable[pa.RecordBatch]], Any
     def attempt(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         try:
             result = work(batches)
-        except (OSError, RarecutError, pa.ArrowException) as error:
-            result = str(error)
+        except Exception as error:  # each object store's client has errors of its own
+            result = f"{type(error).__name__}: {error}"
             deque(batches, 0)
         yield pa.record_batch([[pickle.dumps(result)]], ["result"])
 
