@@ -74,7 +74,7 @@ def identifiers(sample: pa.Table, unique_share: Callable[[str], float]) -> dict[
         words, values = name_words(name), _as_texts(column)
         if len(set(values)) < FEW_VALUES or any(map(NOT_PERSONAL.fullmatch, words)):
             continue
-        ending, is_text = re.sub(r"_(hash|hashed|masked|sha\d*|md5)$", "", "_".join(words)), _is_text(column.type)
+        ending, is_text = _ending(words), _is_text(column.type)
         if reason := _by_name(ending, values, is_text) or _by_form(values):
             reasons[name] = reason
         elif (is_text or _ends(ROW_KEY, ending)) and _is_unique(values) and unique_share(name) >= UNIQUE_SHARE:
@@ -113,6 +113,27 @@ def identifiers_in_memory(table: pa.Table) -> dict[str, str]:
         return len(known.unique()) / len(known)
 
     return identifiers(table.select(names).take(drawn), unique_share) if names else {}
+
+
+def named_as_personal(name: str) -> str | None:
+    """What a column holds if its name alone is believed."""
+    if any(map(NOT_PERSONAL.fullmatch, words := name_words(name))):
+        return None
+    patterns = (
+        PERSONAL_TEXT | PERSONAL_NUMBERS | {"the id of a person, card or account": f"{PERSONAL_KEY}|{BARE_PERSON}"}
+    )
+    return next((reason for reason, pattern in patterns.items() if _ends(pattern, _ending(words))), None)
+
+
+def holds_personal_number(word: str) -> bool:
+    """By its form alone."""
+    runs = (re.sub(r"\D", "", run) for run in re.findall(r"\d{12,}|\d{4}(?:[ -]\d{4,6}){2,3}", word))
+    is_card = any(_is_card_number(digits) and not TIME_DIGITS.fullmatch(digits) for digits in runs)
+    return is_card or any(re.fullmatch(form, word[:LONGEST_FORM]) for form in PERSONAL_FORMS.values())
+
+
+def _ending(words: list[str]) -> str:
+    return re.sub(r"_(hash|hashed|masked|sha\d*|md5)$", "", "_".join(words))
 
 
 def _by_name(ending: str, values: list[str], is_text: bool) -> str | None:

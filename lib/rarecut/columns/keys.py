@@ -39,6 +39,8 @@ FEW = 200  # Python is done with so many values before Arrow has compiled its pa
 _UNTIDY = re.compile(UNTIDY.replace(r"\z", r"\Z"))
 _TIDYING = [(re.compile(pattern.replace(r"\z", r"\Z")), replacement) for pattern, replacement in TIDYING]
 NO, YES = ("0", "false", "no"), ("1", "true", "yes")
+# In a queue's CSV: what people type, and each alert's day and id in a form that no spreadsheet changes.
+VERDICT, QUEUE_KEY = "verdict", "rarecut_alert"
 ZERO_FRACTION = r"(?<=\d)\.0+$"  # a whole-number column with gaps is often saved as 1.0 and 0.0
 
 
@@ -140,7 +142,12 @@ def rare_or_normal(label: str, values: pa.Array, positive: Sequence[str]) -> pa.
 
 def lists_bare_ids(columns: Iterable[str], label: str | None, positives_only: bool, positive: Sequence[str]) -> bool:
     """Whether a label table is a list of rare rows' ids. A column of nearly the label's name is a mistyped one."""
-    has_label = label and difflib.get_close_matches(label.lower(), [name.lower() for name in columns], cutoff=0.8)
+    names = [name.lower() for name in columns]
+    has_label = (
+        VERDICT in names
+        or QUEUE_KEY in names
+        or (label and difflib.get_close_matches(label.lower(), names, cutoff=0.8))
+    )
     return positives_only and not has_label and not positive
 
 

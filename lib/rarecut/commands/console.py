@@ -16,7 +16,6 @@ from rarecut.credentials import redacted
 from rarecut.errors import RarecutWarning
 
 Lines = Iterator[str]
-SEGMENTS_SHOWN = 8
 
 
 class Outcome(NamedTuple):
@@ -33,10 +32,6 @@ def entry(name: str, text: str) -> str:
 def wrapped(name: str, text: str) -> Lines:
     lines = textwrap.wrap(text, 106, break_long_words=False, break_on_hyphens=False)
     return (entry("" if place else name, line) for place, line in enumerate(lines))
-
-
-def listed(name: str, items: list[str]) -> Lines:
-    return wrapped(name, ", ".join(items))
 
 
 def told(facts: Iterable[tuple[str, str]]) -> Lines:

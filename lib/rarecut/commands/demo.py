@@ -1,4 +1,4 @@
-"""`rarecut demo`: the three everyday commands, on generated payments."""
+"""`rarecut demo`: the everyday commands on generated payments, up to a night's queue."""
 
 from contextlib import ExitStack, suppress
 from tempfile import TemporaryDirectory
@@ -7,25 +7,28 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rarecut.commands import flags
-from rarecut.commands.console import Outcome
+from rarecut.commands.console import Outcome, wrapped
 from rarecut.commands.jobs import run_evaluate, run_score, run_train
 from rarecut.commands.session import spark_session
 from rarecut.datasets import payments
 from rarecut.errors import RarecutError
 from rarecut.filesystem import files
+from rarecut.lake.csv_queue import earlier_lines
 
-NAMES = ("transactions.parquet", "model", "scored", "report.html")
+NAMES = ("transactions.parquet", "model", "scored", "report.html", "last_night", "queue.html", "queue.csv")
 MARK = {b"made_by": b"rarecut demo"}
 FIRST_SCORED = "2025-02-10 00:00:00Z"
-ALERTS_PER_DAY = 6
-KEEP_IT = "To keep the data, the model and a report: rarecut demo --out demo"
+LAST_NIGHT = "2025-03-01"
+ALERTS_PER_DAY, UNUSUAL_A_DAY = 6, 2
+RULE = "review: card_count_1h >= 5"
+KEEP_IT = "To keep the data, the model, a report and the queue: rarecut demo --out demo"
 START = "To start on your own table: rarecut train --help"
 
 
 def run_demo(settings: flags.Demo) -> Outcome:
     with ExitStack() as finish:
         folder = settings.out or finish.enter_context(TemporaryDirectory(prefix="rarecut-demo-"))
-        data, model, scored, report = (files.join(folder, name) for name in NAMES)
+        data, model, scored, report, last_night, queue, verdicts = (files.join(folder, name) for name in NAMES)
         refuse_other_files(folder)
         finish.enter_context(spark_session(verbose=settings.verbose))
         table, sink = payments(days=100, first_day="2024-11-22"), pa.BufferOutputStream()
@@ -42,6 +45,9 @@ def run_demo(settings: flags.Demo) -> Outcome:
                 label_delay=7,
                 constraints=f"alerts_per_day <= {ALERTS_PER_DAY}",
                 confidence=0.8,
+                case="card",
+                rules=RULE,
+                unusual=UNUSUAL_A_DAY,
                 promote=True,
                 **labels,
             )
@@ -53,11 +59,18 @@ def run_demo(settings: flags.Demo) -> Outcome:
         judged = run_evaluate(
             flags.Evaluate(input=scored, top=ALERTS_PER_DAY, report=settings.out and report, **labels)
         )
+        queued = run_score(flags.Score(input=data, model=model, output=last_night, date=LAST_NIGHT, report=queue))
+        alerts = [line for line in earlier_lines(verdicts) if line["place"]]
     lines = [f"Made {table.num_rows:,} raw card payments over 100 days: 80 to learn from, and 20 to try it on."]
     for step in (trained, night, judged):
         lines += ["", *(line for line in step.lines if settings.out or folder not in line)]
-    lines += [f"The report is {report}", ""] if settings.out else ["", KEEP_IT]
-    summaries = {"train": trained.summary, "score": night.summary, "evaluate": judged.summary}
+    lines += [f"The report is {report}"] if settings.out else []
+    lines += ["", f"The queue of {LAST_NIGHT}, most urgent first:"]
+    for alert in alerts:
+        why = f"rule {alert['rule']}" if alert["rule"] else alert["reasons"].partition(" | ")[0]
+        lines += wrapped(alert["action"], f"{alert['card']} {float(alert['money']):>9,.2f}  {why}")
+    lines += [f"The queue is {queue}; verdicts go in {verdicts}", ""] if settings.out else ["", KEEP_IT]
+    summaries = {"train": trained.summary, "score": night.summary, "evaluate": judged.summary, "queue": queued.summary}
     return Outcome({"out": settings.out, "rows": table.num_rows, **summaries}, [*lines, START])
 
 

@@ -42,12 +42,12 @@ class Tracked(Settings):
 
 
 class Demo(Common):
-    """Generate raw card payments, then train, score and evaluate on them.
+    """Generate raw card payments, then train, score, evaluate and write a night's queue.
 
     rarecut demo --out demo
     """
 
-    out: str | None = declare(Place("DIR"), "Keep the data, the model, the scored table and a report here.")
+    out: str | None = declare(Place("DIR"), "Keep the data, the model, the scored tables, a report and the queue here.")
 
 
 class Train(Input, WithStore, TrainSettings, Tracked, Common, without=["workspace"]):  # type: ignore[misc]

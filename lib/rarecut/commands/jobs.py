@@ -15,7 +15,7 @@ from rarecut.commands.session import spark_session
 from rarecut.commands.update_lines import update_lines
 from rarecut.credentials import without_credentials
 from rarecut.errors import RarecutError, RarecutWarning, option
-from rarecut.filesystem import files
+from rarecut.filesystem.reports import check_report
 from rarecut.history.recipe import Recipe
 from rarecut.lake import read_table
 from rarecut.lake.listing import ReadRequest
@@ -40,6 +40,7 @@ from rarecut.spark.jobs.score import run_nights
 from rarecut.spark.jobs.train import new_version
 from rarecut.spark.jobs.tune import tune
 from rarecut.spark.jobs.update import require_updatable, update
+from rarecut.spark.nights.queue import check_queue_place
 from rarecut.store import Store
 from rarecut.training.trained import publish
 
@@ -72,6 +73,10 @@ def run_train(settings: flags.Train) -> Outcome:
 
 def run_score(settings: flags.Score) -> Outcome:
     Store(settings.model).load(settings.version, check_index=False)
+    if settings.report:
+        check_queue_place(
+            settings.report, list(filter(None, [settings.input, settings.past, settings.model, settings.output]))
+        )
     with spark_session(settings.spark_conf, verbose=settings.verbose) as spark:
         bare_name = not is_path(settings.output) and "." not in settings.output
         if bare_name and setting(spark, "spark.sql.catalogImplementation") == "in-memory":
@@ -145,16 +150,6 @@ def check_tuning(settings: flags.Train | flags.Tune) -> None:
     time_columns(settings.time, settings.time_unit)
     if settings.model:
         Store(settings.model).history()
-
-
-def check_report(uri: str | None) -> None:
-    """Find a bad path now, and not after a version has been stored."""
-    if uri is None:
-        return
-    if not uri.lower().endswith((".html", ".htm")) or files.names(uri):
-        raise RarecutError(f"{option('report', uri)} does not name an HTML file. Give one such as report.html.")
-    files.write_bytes(f"{uri}.trial", b"")
-    files.remove(f"{uri}.trial")
 
 
 @contextmanager

@@ -6,17 +6,20 @@ from typing import Any
 
 from rarecut.checks.evaluation import BandAlerts, EvaluationFigures, SegmentAlerts
 from rarecut.commands import flags
-from rarecut.commands.console import SEGMENTS_SHOWN, Lines, entry, told, wrapped
+from rarecut.commands.console import Lines, entry, told, wrapped
 from rarecut.credentials import without_credentials
 from rarecut.model.version import Model
 from rarecut.policies.policy import BandFigures, SegmentFigures
 from rarecut.report.wording import (
     REFUSALS,
+    SEGMENTS_SHOWN,
     count,
+    cut,
     cut_rule,
     held_out_test,
     interval,
     number,
+    outcome,
     percent,
     prevented_facts,
     rate_within,
@@ -201,15 +204,35 @@ def explain_lines(record: DecisionRecord) -> Lines:
     from rarecut.report.decision_page import decision_cautions, decision_sentences, decision_title, version_facts
 
     yield f"{decision_title(record)}."
+    yield from wrapped(record.noun, ", ".join(f"{name} {text}" for name, text in record.payment.items() if text))
     yield from wrapped("why", " ".join(decision_sentences(record)))
     for place, reason in enumerate(record.reasons or ()):
-        yield entry("" if place else "reasons" if record.flagged else "most odd", reason["text"])
+        yield from wrapped("" if place else "reasons" if record.flagged else "most odd", reason["text"])
+    yield from _timeline_lines(record)
     if record.nearest:
         for name, rows in (("rare", record.nearest.positive), ("normal", record.nearest.normal)):
             if rows:
                 yield from wrapped(name, f"most like it: {', '.join(str(row.id) for row in rows)}")
     yield from told(fact for fact in version_facts(record) if fact[0] != "settings")
     yield from told(("note", caution) for caution in decision_cautions(record))
+
+
+def _timeline_lines(record: DecisionRecord) -> Lines:
+    rows = [
+        [
+            one.time or "",
+            one.id or "",
+            *one.values.values(),
+            "no score" if one.score is None else f"score {cut(one.score)}",
+        ]
+        for one in record.timeline
+    ]
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    for place, (payment, cells) in enumerate(zip(record.timeline, rows, strict=True)):
+        notes = outcome(payment), "<- this one" if payment.id == record.row else ""
+        yield entry(
+            "" if place else "timeline", "  ".join([*map(str.ljust, cells, widths), *filter(None, notes)]).rstrip()
+        )
 
 
 def labelled(labels: LabelTotals | LabelFigures | EvaluationFigures, unit: str = "row") -> str:

@@ -116,6 +116,8 @@ def file_layers(uri: str, name: str) -> list[dict[str, Any]]:
     # `history` is both a switch of models and the keys of train.
     if isinstance(shared.get("history"), bool) != (name == "models"):
         shared.pop("history", None)
+    if name == "score":  # or each night's queue would replace the report of train or evaluate
+        shared.pop("report", None)
     return [shared, checked.get(name, {})]
 
 

@@ -102,7 +102,10 @@ def for_people(summary: dict[str, Any], lines: Iterable[str], verbose: bool) -> 
     if summary["status"] == 0:
         yield from lines
         if summary.get("report"):
-            yield f"The {'page' if summary['command'] == 'explain' else 'report'} is {summary['report']}"
+            page = {"explain": "page", "score": "queue"}.get(summary["command"], "report")
+            yield f"The {page} is {summary['report']}" + (
+                f"; verdicts go in {summary['verdicts']}" if page == "queue" else ""
+            )
         if "mlflow" in summary and "error" not in summary["mlflow"]:
             yield f"Logged to MLflow as run {summary['mlflow']['run_id']}"
     yield from (f"Warning: {warning}" for warning in summary["warnings"])

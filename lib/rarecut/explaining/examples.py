@@ -11,6 +11,7 @@ from rarecut.arrays import Bools, Floats, Ints
 from rarecut.batching import to_lists
 from rarecut.errors import RarecutError, option
 from rarecut.explaining.usual_values import Feature, feature_values, features_of
+from rarecut.explaining.wording import Wording
 from rarecut.features import FeatureSpace, LabelledSample
 from rarecut.filesystem import files
 from rarecut.lookalikes.regions import Lookalikes
@@ -38,6 +39,7 @@ class Examples:
     features: list[Feature]
     normal: Points
     rare: Points
+    wording: Wording
     lookalikes: Lookalikes | None = None
 
     @classmethod
@@ -49,11 +51,19 @@ class Examples:
         vectors, values = (flat(table[name]).reshape(len(table), -1) for name in ("vector", "values"))
         copies, is_rare = table["copies"].to_numpy(), table["rare"].to_numpy()
         normal = np.flatnonzero(~is_rare)
-        usual = np.repeat(values[normal], copies[normal], axis=0).T
-        features = [feature.knowing(column) for feature, column in zip(features_of(scorer.space), usual, strict=True)]
+        columns = (np.repeat(values[side], copies[side], axis=0).T for side in (~is_rare, is_rare))
+        features = [
+            feature.against(*sides) for feature, *sides in zip(features_of(scorer.space), *columns, strict=True)
+        ]
         compared = normal[:: ceil(len(normal) / NORMAL_COMPARED)], np.flatnonzero(is_rare)
         points = (Points(vectors[at].T.astype(np.float64, order="C"), copies[at] / copies[at].sum()) for at in compared)
-        return cls(scorer.space, model.timezone, features, next(points), next(points), scorer.lookalikes)
+        return cls(
+            scorer.space, model.timezone, features, next(points), next(points), Wording.of(model), scorer.lookalikes
+        )
+
+
+def has_reasons(model: Model) -> bool:
+    return bool(model.scorer and (EXAMPLES in model.scorer.files or model.scorer.lookalikes))
 
 
 def require_examples(model: Model) -> Examples:
@@ -63,7 +73,7 @@ def require_examples(model: Model) -> Examples:
         return examples
     if model.scorer.lookalikes:
         none = Points(np.empty((0, 0)), np.empty(0))
-        return Examples(model.scorer.space, model.timezone, [], none, none, model.scorer.lookalikes)
+        return Examples(model.scorer.space, model.timezone, [], none, none, Wording.of(model), model.scorer.lookalikes)
     raise RarecutError(
         f"{option('reasons')} needs example rows, and version {model.version} has stored none. Train it again."
     )

@@ -1,6 +1,7 @@
 """Why a row looks like a known positive: the features without which it would look most like a normal row."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 from rarecut.arrays import Bools, Floats
 from rarecut.explaining.examples import Examples, Points
 from rarecut.explaining.usual_values import feature_values
+from rarecut.explaining.wording import Candidate, numbers_of
 from rarecut.features.arrow_inputs import space_inputs
 from rarecut.lookalikes.regions import Resemblance
 
@@ -50,17 +52,13 @@ def _reasons(examples: Examples, rows: pa.Table, inputs: pa.Table, count: int) -
     for place, feature in enumerate(examples.features):
         gains[np.isin(values[:, place], feature.ordinary), place] = 0
     shares = (gains / np.maximum(gains.sum(axis=1, keepdims=True), np.finfo(float).tiny)).round(3)
-    for row, strongest in enumerate(np.argsort(-shares, axis=1, kind="stable")[:, :count]):
-        reasons = []
-        for place in strongest[shares[row, strongest] >= LEAST_SHARE]:
-            feature = examples.features[place]
-            held = float(values[row, place]), rows[feature.column][row]
-            value, usual = feature.value_text(*held), feature.usual_text(*held)
-            text = f"{feature.name} {value}, usually {usual}"
-            reasons.append(
-                {"feature": feature.name, "value": value, "usual": usual, "share": shares[row, place], "text": text}
-            )
-        yield reasons
+    number, features = numbers_of(examples.space, inputs), examples.features
+    for row, strongest in enumerate(np.argsort(-shares, axis=1, kind="stable")):
+        candidates = (
+            Candidate(features[place], float(values[row, place]), rows[features[place].column][row], shares[row, place])
+            for place in strongest[shares[row, strongest] >= LEAST_SHARE]
+        )
+        yield examples.wording.reasons(candidates, partial(number, row), count, is_odd=False)
 
 
 def feature_gains(examples: Examples, vectors: np.ndarray) -> Floats:

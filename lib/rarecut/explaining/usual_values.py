@@ -1,6 +1,7 @@
 """A feature's value as a person reads it, and what is usual among normal rows."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -17,6 +18,7 @@ from rarecut.lookalikes.plain_space import PlainAxis
 
 USUAL_QUANTILES = (0.1, 0.9)
 FREQUENT = 0.05
+RANGES = 20  # of about as many normal rows each
 MISSING = "missing"
 
 
@@ -25,7 +27,8 @@ class Feature:
     """A column, or one `element` of an array, with the `axes` of the space that come from it.
 
     `ends` hold the middle 80% of normal rows' values, and `shares` the part of those `rows` that has each category, or
-    each frequent number.
+    each frequent number. `rare_shares` are the same of rare rows, and `lifts` say how many times as common those are in
+    each range between `edges`.
     """
 
     column: str
@@ -37,6 +40,9 @@ class Feature:
     ends: tuple[float, float] | None = None
     is_whole: bool = False
     shares: dict[float, float] = field(default_factory=dict)
+    rare_shares: dict[float, float] = field(default_factory=dict)
+    edges: tuple[float, ...] = ()
+    lifts: tuple[float, ...] = (0.0,)
 
     @property
     def name(self) -> str:
@@ -52,6 +58,30 @@ class Feature:
             ends = _ends(known if is_whole else known % SECONDS_PER_DAY)
             return replace(self, rows=len(normal), ends=ends, is_whole=is_whole)
         return replace(self, rows=len(normal), ends=_ends(known), is_whole=not (known % 1).any(), shares=shares)
+
+    def against(self, normal: Floats, rare: Floats) -> Self:
+        """As `knowing`, and with where rare rows differ."""
+        known = self.knowing(normal)
+        counted = zip(*np.unique(rare, return_counts=True), strict=True)
+        known = replace(known, rare_shares={one: count / len(rare) for one, count in counted if one in known.shares})
+        if self.type in ("text", "time") or not known.ends:
+            return known
+        ascending = np.sort(normal[~np.isnan(normal)])
+        edges = np.unique(ascending[len(ascending) * np.arange(1, RANGES) // RANGES])
+        usual, of_rare = (
+            np.bincount(edges.searchsorted(values[~np.isnan(values)], "right"), minlength=len(edges) + 1) / len(values)
+            for values in (normal, rare)
+        )
+        lifts = of_rare / np.maximum(usual, 1 / len(normal))
+        return replace(known, edges=tuple(edges.tolist()), lifts=tuple(lifts.tolist()))
+
+    def is_usual(self, value: float) -> bool:
+        """Whether it is within the `ends`. No category is."""
+        value = value % SECONDS_PER_DAY if self.type == "time" and not self.is_whole else value
+        return self.type != "text" and self.ends is not None and self.ends[0] <= value <= self.ends[1]
+
+    def lift(self, value: float) -> float:
+        return self.lifts[bisect_right(self.edges, value)]
 
     @property
     def ordinary(self) -> list[float]:
@@ -79,10 +109,14 @@ class Feature:
             return MISSING
         if pa.types.is_boolean(cell.type):
             return " or ".join(dict.fromkeys(_as_written(bool(end)) for end in self.ends))
+        return self.range_text
+
+    @property
+    def range_text(self) -> str:
         if self.type == "time":
-            ends = [_moment(end)[slice(10) if self.is_whole else slice(11, 16)] for end in self.ends]
+            ends = [_moment(end)[slice(10) if self.is_whole else slice(11, 16)] for end in self.ends or ()]
         else:
-            ends = [_written(end, 0 if self.is_whole or not end else self._decimals) for end in self.ends]
+            ends = [_written(end, 0 if self.is_whole or not end else self._decimals) for end in self.ends or ()]
         return " to ".join(dict.fromkeys(ends))
 
     @property
@@ -93,6 +127,18 @@ class Feature:
 def features_of(space: FeatureSpace) -> list[Feature]:
     """Those that the space's distances depend on."""
     return features_on(space, space.axes)
+
+
+def every_feature(space: FeatureSpace, inputs: pa.Table) -> list[Feature]:
+    """Also those that only the trees or the second space read."""
+    features = []
+    for position, known in enumerate(space.inputs):
+        elements: Sequence[int | None] = [None]
+        if known.type == "array":
+            values = inputs[input_name(position)].combine_chunks()
+            elements = range(len(known.signals(values, None, np.zeros(len(values), np.int8))))
+        features += [Feature(known.name, known.type, position, element, ()) for element in elements]
+    return features
 
 
 def features_on(space: FeatureSpace, on: Sequence[Axis | PlainAxis]) -> list[Feature]:
@@ -116,6 +162,17 @@ def feature_values(space: FeatureSpace, features: list[Feature], inputs: pa.Tabl
             [category_codes(values) >> 11] if is_text else known.signals(values, None, np.zeros(len(values), np.int8))
         )
     return np.column_stack([signals[each.input][each.element or 0] for each in features]).astype(np.float64)
+
+
+def rounded(value: float) -> str:
+    """To two digits, or all those of its whole part."""
+    text = _written(value, None)
+    return text.rstrip("0").rstrip(".") if "." in text and "e" not in text else text
+
+
+def percent(share: float) -> str:
+    """Only the whole is 100%."""
+    return "over 99%" if 0.99 < share < 1 else f"{rounded(100 * share)}%"
 
 
 def _ends(values: Floats) -> tuple[float, float] | None:

@@ -115,6 +115,17 @@ def _read_layout(uri: str, options: Mapping[str, str], asked: Sequence[str]) -> 
     raise header_error(uri, f"{lines[top].strip()[:80]!r} names fewer columns than most rows have")
 
 
+def read_rows(uri: str, asked: Sequence[str]) -> list[list[str]]:
+    """A small file's header and then its rows, as text. `asked` are names that the header is expected to hold."""
+    options = {"header": "true", "escape": '"'}
+    with suppress(DataNotReadyError):
+        sep, names, above = shared_layout(uri, [uri], options, asked)
+        rows = [row for row in _reader(_lines(uri, options), sep, options, strict=True) if _filled(row)]
+        rows = [[cell.replace("\x1f", sep) for cell in row] for row in rows]
+        return [names, *rows[max(sum(map(bool, map(_filled, above))), 1) :]]
+    return []
+
+
 def breaks_lines(parts: Sequence[str], options: Mapping[str, str]) -> bool:
     """Whether values span lines, with every quote closed as it should be: one left open would swallow rows."""
     with suppress(csv.Error):

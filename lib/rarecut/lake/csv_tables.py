@@ -11,6 +11,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField
 
+from rarecut.columns.keys import QUEUE_KEY
 from rarecut.errors import RarecutError, RarecutWarning, option, suggestion
 from rarecut.lake import csv_cells as cells
 from rarecut.lake.csv_cells import COMMA, FORMS, POINT, SPACES, TIMES, CellForms, column_type, csv_option, style_of
@@ -126,7 +127,8 @@ def _survey(text: DataFrame) -> dict[str, CellForms]:
 
 
 def _text_columns(names: list[str], options: Mapping[str, str]) -> list[str]:
-    if options.get("inferSchema") == "false":
+    # A queue's dates and amounts are as some spreadsheet saved them, and nothing reads those.
+    if options.get("inferSchema") == "false" or QUEUE_KEY in map(str.lower, names):
         return names
     given = options.get("text", "")
     # One setting serves the input and its label table, so only a near miss is a mistake.

@@ -1,11 +1,14 @@
 """The page on one row's decision, and the sentences that its command prints too."""
 
+import math
 from collections.abc import Iterator
+from datetime import datetime
 
 from rarecut.errors import option
 from rarecut.report.page import TEMPLATES
 from rarecut.report.wording import PROMOTIONS, Facts, cut, cut_rule, minute, number, origin_facts, percent
 from rarecut.scoring.decision_record import DecisionRecord
+from rarecut.scoring.payments import Payment
 
 NO_SCORE = {
     "infinite_feature": "one of its features is infinite",
@@ -14,7 +17,7 @@ NO_SCORE = {
     "missing_amount": "its amount is missing",
 }
 OVERRULED = {
-    "same_case": "It reached the cut, but a higher row of the same {case} that day raised the alert.",
+    "same_case": "It reached the cut, but another row of the same {case} that day came first.",
     "quiet": "It reached the cut, but its {case} had raised an alert within the quiet days.",
     "capped": "It reached the cut, but the day's cap on alerts went to higher rows.",
     "control": "It reached the cut, but a coin let it through, so that its band's outcomes can be measured.",
@@ -29,7 +32,21 @@ def decision_page(record: DecisionRecord) -> str:
         sentences=decision_sentences(record),
         cautions=decision_cautions(record),
         facts=version_facts(record),
+        dots=_dots(record.timeline),
     )
+
+
+def _dots(timeline: list[Payment]) -> list[tuple[Payment, float, float]]:
+    """Each scored row, with how far along the time and how far up the scores it is, in percent."""
+    shown = [
+        (one, datetime.fromisoformat(one.time), one.score) for one in timeline if one.time and one.score is not None
+    ]
+    if len(shown := [dot for dot in shown if math.isfinite(dot[2])]) < 2 or not (length := shown[-1][1] - shown[0][1]):
+        return []
+    low, high = min(0.0, *(score for *_, score in shown)), max(1.0, *(score for *_, score in shown))
+    return [
+        (one, 100 * (time - shown[0][1]) / length, 100 * (score - low) / (high - low)) for one, time, score in shown
+    ]
 
 
 def decision_title(record: DecisionRecord) -> str:
@@ -39,7 +56,15 @@ def decision_title(record: DecisionRecord) -> str:
 
 
 def decision_sentences(record: DecisionRecord) -> Iterator[str]:
-    """Why, from the score to the cut, the coin and what overruled them."""
+    """Why, from the score to the cut, the coin and what overruled them, and which row raised the case's alert."""
+    yield from _sentences_of_decision(record)
+    if (alert := record.alert) and alert.id == record.row:
+        yield f"It raised the alert of its {record.case} that day."
+    elif alert:
+        yield f"The alert of its {record.case} was raised by row {alert.id}, at {minute(alert.time or '')}."
+
+
+def _sentences_of_decision(record: DecisionRecord) -> Iterator[str]:
     status = record.score_status
     if record.rule or record.novelty is not None:
         yield from _sentences_beside_cuts(record)

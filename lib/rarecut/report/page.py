@@ -1,4 +1,4 @@
-"""Results as HTML. The templates escape every value, and the only markup put into them is a chart."""
+"""Results as HTML. The templates escape every value, and the only markup put into them is a chart or a script."""
 
 import html
 from collections.abc import Mapping
@@ -10,9 +10,20 @@ from rarecut.checks.evaluation import EvaluationFigures
 from rarecut.filesystem.files import write_bytes
 from rarecut.filesystem.uris import Location
 from rarecut.model.version import Model
+from rarecut.policies.policy import PREVENTING, UNUSUAL
 from rarecut.report.advice import advise
 from rarecut.report.charts import Curve, charts_of, figure
-from rarecut.report.wording import UNDEFINED, Facts, cut, number, origin_facts, percent, reference_facts, training_facts
+from rarecut.report.wording import (
+    UNDEFINED,
+    Facts,
+    cut,
+    number,
+    origin_facts,
+    outcome,
+    percent,
+    reference_facts,
+    training_facts,
+)
 from rarecut.thresholds import ScoreHistogram
 
 TEMPLATES = Environment(
@@ -22,7 +33,8 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters |= {"number": number, "percent": percent, "cut": cut}
+TEMPLATES.filters |= {"number": number, "percent": percent, "cut": cut, "outcome": outcome, "money": "{:,.2f}".format}
+TEMPLATES.filters["tone"] = lambda action: "stop" if action in PREVENTING else "odd" if action == UNUSUAL else "look"
 TEMPLATES.filters["svg"] = lambda chart: figure([chart])._repr_html_()
 TEMPLATES.globals["UNDEFINED"] = UNDEFINED
 

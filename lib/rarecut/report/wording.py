@@ -14,12 +14,14 @@ import numpy as np
 from rarecut.errors import SINGULAR_FLAGS, flag_of, option
 from rarecut.model.origin import InputTable
 from rarecut.policies.policy import PASS, RuleFigures
+from rarecut.scoring.payments import Payment
 
 Facts = Iterator[tuple[str, str]]
 Summary = Mapping[str, Any]
 
 UNDEFINED = "–"
-FEATURES_SHOWN, WEIGHTIEST_SHOWN = 40, 5
+FEATURES_SHOWN, WEIGHTIEST_SHOWN, SEGMENTS_SHOWN = 40, 5, 8
+HELD_BACK = {"same_case": "same case", "quiet": "kept quiet", "capped": "capped", "control": "let through"}
 SCORERS = {"knn": "a vote of neighbours", "snn": "distance to each class", "stacked": "distances and values together"}
 SCALES = {"standard": "scaled to equal spread", "learned": "scaled by how much they tell", "none": "left unscaled"}
 PROMOTIONS = {
@@ -87,6 +89,12 @@ def _rule_outcome(rule: RuleFigures) -> str:
     alerts = count(rule.alerts, "alert") if daily is None else f"{number(daily)} alerts a day"
     alone = "" if rule.alone is None else f"; {count(rule.alone, 'positive')} that nothing else caught"
     return f"{alerts}, precision {percent(rule.precision)}{alone}"
+
+
+def outcome(payment: Payment) -> str:
+    """What became of a row. Empty if it simply passed."""
+    words = ["alert" if payment.flagged else HELD_BACK.get(payment.score_status), payment.action]
+    return ", ".join(word for word in words if word and word != PASS)
 
 
 def minute(time: str) -> str:

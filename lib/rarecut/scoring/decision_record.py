@@ -5,15 +5,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rarecut.arrays import Bools
+from rarecut.checks.masking import Mask
 from rarecut.columns.keys import places_among
-from rarecut.explaining.examples import Examples
+from rarecut.explaining.examples import Examples, has_reasons, require_examples
 from rarecut.explaining.nearest_positives import nearest_rare_rows
-from rarecut.explaining.usual_values import feature_values, features_of
+from rarecut.explaining.normal_rows import NormalRows
+from rarecut.explaining.odd_values import odd_values
+from rarecut.explaining.reasons import RESEMBLES, reasons_of
+from rarecut.explaining.usual_values import Feature, every_feature, feature_values
+from rarecut.explaining.wording import Reason, Wording
 from rarecut.features.arrow_inputs import space_inputs
 from rarecut.model.version import Model
 from rarecut.record import Record
 from rarecut.scoring.columns import identity_columns
 from rarecut.scoring.decisions import Decisions, category_texts
+from rarecut.scoring.payments import Payment
 from rarecut.scoring.plans import INDEX_MEMORY, explanation_shards
 from rarecut.scoring.scorers import NeighborScorer, scorer_of
 from rarecut.store.index_files import IndexCache
@@ -33,7 +40,7 @@ class AppliedCut(Record):
 
 
 class FeatureText(Record):
-    """`usual` is None for a model that has no examples."""
+    """`usual` is None where the model keeps no normal values of the feature."""
 
     value: str
     usual: str | None
@@ -60,6 +67,11 @@ class DecisionRecord(Record):
     id: str
     day: str | None
     label: str
+    noun: str  # what a row is called
+    payment: dict[str, str]  # the row's own columns
+    owner: str | None
+    timeline: list[Payment]  # the owner's recent rows, in order
+    alert: Payment | None  # the row that raised the alert of its case
     score: float | None
     probability: float | None = None
     expected_loss: float | None = None
@@ -111,28 +123,60 @@ def toss_of(model: Model, row: pa.Table) -> float:
     return float(Decisions(model, identity_columns(row.column_names, model)).tosses(row)[0])
 
 
-def described_rows(model: Model, examples: Examples | None, rows: pa.Table) -> list[dict[str, FeatureText]]:
+def reasons_for(model: Model, rows: pa.Table, is_unusual: Bools, count: int) -> list[list[Reason] | None]:
+    """Each scored row's, as a scored table has them. None where the version cannot give any."""
+    reasons: list[list[Reason] | None] = [None] * len(rows)
+    if has_reasons(model):
+        reasons = reasons_of(require_examples(model), rows, ~is_unusual, count).to_pylist()
+    if is_unusual.any():
+        odd = odd_values(NormalRows.read(model), rows.filter(pa.array(is_unusual)), count, Wording.of(model))
+        for place, own in zip(np.flatnonzero(is_unusual), odd, strict=True):
+            reasons[place] = own
+    return reasons
+
+
+def masked_reasons(reasons: list[Reason], mask: Mask) -> list[Reason]:
+    """A confirmed fraud's id stays whole."""
+    return [reason if reason["feature"] == RESEMBLES else mask.reason(reason) for reason in reasons]
+
+
+def described_rows(model: Model, rows: pa.Table, mask: Mask) -> list[dict[str, FeatureText]]:
+    """Every feature of each row and, for an updated version, the confirmed fraud that it resembles."""
     if model.scorer is None or not len(rows):
         return [{}] * len(rows)
-    space = model.scorer.space
-    features = examples.features if examples else features_of(space)
-    values = feature_values(space, features, space_inputs(rows, space, model.timezone)).tolist()
-    return [
-        {
-            feature.name: FeatureText(
-                value=feature.value_text(value, rows[feature.column][row]),
-                usual=feature.usual_text(value, rows[feature.column][row]) if examples else None,
-            )
-            for feature, value in zip(features, row_values, strict=True)
-        }
-        for row, row_values in enumerate(values)
+    space, known = model.scorer.space, _with_usual_values(model)
+    inputs = space_inputs(rows, space, model.timezone)
+    features = [known.get(feature.name, feature) for feature in every_feature(space, inputs)]
+
+    def text(feature: Feature, value: float, row: int) -> FeatureText:
+        name, held = feature.name, (value, rows[feature.column][row])
+        usual = mask.usual(name, feature.usual_text(*held)) if name in known else None
+        return FeatureText(value=mask.cell(name, feature.value_text(*held)), usual=usual)
+
+    described = [
+        {feature.name: text(feature, value, row) for feature, value in zip(features, values, strict=True)}
+        for row, values in enumerate(feature_values(space, features, inputs).tolist())
     ]
+    if lookalikes := model.scorer.lookalikes:
+        for own, alike in zip(described, lookalikes.resemblances(space, inputs), strict=True):
+            own[RESEMBLES] = FeatureText(value=alike.fraud if alike else "none", usual="none")
+    return described
 
 
-def indexed_rare_rows(model: Model, vector: np.ndarray, count: int) -> list[SimilarRow]:
-    """The nearest rare rows by the index alone, which holds their ids and not their values."""
+def _with_usual_values(model: Model) -> dict[str, Feature]:
+    features = []
+    if model.scorer and model.scorer.novelty:  # whose rows also have the features that the distances leave out
+        normal = NormalRows.read(model)
+        features += [feature.knowing(values) for feature, values in zip(normal.features, normal.values.T, strict=True)]
+    if examples := Examples.read(model):
+        features += examples.features
+    return {feature.name: feature for feature in features}
+
+
+def indexed_rare_rows(model: Model, rows: pa.Table, count: int) -> list[list[SimilarRow]]:
+    """Each row's nearest rare rows by the index alone, which holds their ids and not their values."""
     scorer = scorer_of(model, IndexCache())
     assert isinstance(scorer, NeighborScorer)
-    shards = explanation_shards(scorer.index, INDEX_MEMORY)
-    nearest = nearest_rare_rows(scorer.cache, scorer.index, shards, vector[None], np.array([True]), count)[0].as_py()
-    return [SimilarRow(**row) for row in nearest]
+    shards, vectors = explanation_shards(scorer.index, INDEX_MEMORY), scorer.space.encode(scorer.inputs(rows)).vectors
+    nearest = nearest_rare_rows(scorer.cache, scorer.index, shards, vectors, np.ones(len(rows), bool), count)
+    return [[SimilarRow(**row) for row in own] for own in nearest.to_pylist()]

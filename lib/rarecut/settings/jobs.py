@@ -142,6 +142,8 @@ class NightSettings(TableSettings, ScoreSettings, DriftSettings, without=("score
     )
     overwrite: bool = declare(Switch(), "Allow a whole table to be replaced, whatever rows or columns that drops.")
     staging: str | None = reworded(WorkspaceSettings.workspace, unset="beside the output")
+    report: str | None = declare(Place("FILE.html"), "Write the queue here, and beside it FILE.csv for verdicts.")
+    unmask: bool = declare(Switch(), "Show card and person numbers whole, not just their last four digits.")
 
 
 class BacktestSettings(TrainSettings, AlertSettings, without=("scored",)):
@@ -171,3 +173,4 @@ class ExplainSettings(TableSettings, CheckSettings):
     lists: dict[str, str] = reworded(ScoreSettings.lists)
     prefix: str = reworded(RetuneSettings.prefix)
     report: str | None = reworded(EvaluateSettings.report)
+    unmask: bool = reworded(NightSettings.unmask)

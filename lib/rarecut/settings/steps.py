@@ -247,7 +247,7 @@ class OutputSettings(Settings):
 
     keep: tuple[str, ...] = declare(ColumnNames("A,B"), "Input columns to copy, beside those with a role.")
     explain: int = declare(Whole(0, 100), "Give each flagged row so many of its nearest known rare rows.", 0)
-    reasons: int = declare(Whole(0, 100), "Give each flagged row up to so many features that make it look rare.", 0)
+    reasons: int = declare(Whole(0, 100), "Give each flagged row up to so many reasons, in words.", 0)
     probability: bool = declare(Switch(), "Add each row's calibrated probability of being rare.")
     prefix: str = declare(Text("TEXT"), "Goes before the names of the added columns.", "")
 

@@ -27,6 +27,7 @@ from rarecut.settings.values import is_frame
 from rarecut.spark.history.features import history_time
 from rarecut.spark.inputs.columns import TEXT, require_columns
 from rarecut.spark.inputs.keys import key_text, require_exact_keys
+from rarecut.spark.inputs.verdicts import with_verdicts_as_labels
 
 UNREADABLE = -1
 UNREADABLE_ARRIVAL = 2**62  # later than any row, so such a label is never used
@@ -102,6 +103,7 @@ def read_label_table(
         table if is_frame(table) else read_table(spark, table, csv_options=rules.csv_options, names=asked)
         for table in each_table(rules.label_table if given is None else given)
     ]
+    tables = [with_verdicts_as_labels(table, names, rules.positive) for table in tables]
     if len(tables) < 2:
         return next(iter(tables), None)
 

@@ -3,8 +3,9 @@
 import logging
 import warnings
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,13 +14,11 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rarecut.checks.findings import Gate
+from rarecut.checks.masking import Mask
 from rarecut.columns import keys
 from rarecut.columns.times import wall_clock
 from rarecut.errors import RarecutError, RarecutWarning, option
-from rarecut.explaining.examples import Examples, require_examples
-from rarecut.explaining.normal_rows import NormalRows
-from rarecut.explaining.odd_values import odd_values
-from rarecut.explaining.reasons import RESEMBLES, reasons_of
+from rarecut.explaining.wording import row_noun
 from rarecut.features.arrow_inputs import space_inputs
 from rarecut.filesystem import files
 from rarecut.filesystem.uris import Location
@@ -28,20 +27,23 @@ from rarecut.model.version import Model
 from rarecut.scoring.columns import as_names
 from rarecut.scoring.decision_record import (
     DecisionRecord,
-    FeatureText,
     SimilarRow,
     SimilarRows,
     cuts_applied,
     described_rows,
     indexed_rare_rows,
+    masked_reasons,
+    reasons_for,
     toss_of,
 )
+from rarecut.scoring.payments import Payment, cell_texts, owner_column, payments_of, shown_columns
 from rarecut.scoring.plans import choose_plan
 from rarecut.scoring.unusual import Unusual
 from rarecut.settings.jobs import ExplainSettings, ScoreSettings
 from rarecut.settings.options import job
 from rarecut.spark.alerts.limits import AlertLimits
 from rarecut.spark.history.night import accepted_in, check_night_past, with_night_history
+from rarecut.spark.inputs.collecting import collected, plain_columns
 from rarecut.spark.inputs.columns import require_columns, require_dataframe
 from rarecut.spark.inputs.days import DayRange, as_arrived, row_day, time_of
 from rarecut.spark.inputs.keys import KEY_TYPES, key_text
@@ -49,7 +51,7 @@ from rarecut.spark.inputs.rules import rulebook_of
 from rarecut.spark.nights.source import Night, Source
 from rarecut.spark.search.scored_table import scored_table
 from rarecut.spark.search.similar_rows import DISTANCE, IS_RARE, similar_rows
-from rarecut.spark.workspace import collect_table
+from rarecut.spark.search.timeline import Timeline
 from rarecut.store import Store
 from rarecut.store.versions import version_record
 from rarecut.training.trained import TrainedModel, as_trained
@@ -88,7 +90,7 @@ class Explanation:
 
 @job
 def explain(input: DataFrame | Location, model: TrainedModel | Location, settings: ExplainSettings) -> Explanation:
-    """Explain one row's decision: its score and cut, the reasons, the most similar known rows, and the version.
+    """Explain one row's decision: the row, its score and cut, the reasons, its card's recent rows and similar ones.
 
     Parameters
     ----------
@@ -116,32 +118,43 @@ def explain(input: DataFrame | Location, model: TrainedModel | Location, setting
         require_dataframe(input, "explain", "rarecut.Predictor.load(store).predict(rows, reasons=3)")
     if (id := trained.model.roles.id) is None:
         raise RarecutError(f"This model has no id column, so no row can be named. Train it with {option('id')}.")
-    published = None if settings.scored is None else _published(Source(settings.scored), id, row, settings.prefix)
+    scored = None if settings.scored is None else Source(settings.scored).whole()
+    published = None if scored is None else _published(scored, id, row, settings.prefix)
     if published and settings.version is None and published["model_version"] != trained.version:
         trained = as_trained(model, published["model_version"])
     chosen = trained.model
 
     log.info("Scoring the row")
-    decided, day, faults = _decided(source, chosen, settings, trained.store)
+    own, day, timeline, recent, faults = _decided(source, chosen, settings, trained.store)
+    decided, mask = recent[:1], Mask.of(chosen, own, unmask=settings.unmask)
     decision = {name: decided[_PREFIX + name][0].as_py() for name in DECISION if _PREFIX + name in decided.column_names}
     if published and published["model_version"] != chosen.version:
         published = None  # another version's decision
     if published:
         decision = _as_published(decision, published)
-    examples, days, rules = Examples.read(chosen), chosen.trained_days, chosen.policy.rules
-    has_score, reasons = decision["score"] is not None, None
-    if decision.get("novelty") is not None:
-        (reasons,) = odd_values(NormalRows.read(chosen), decided, settings.reasons)
-    elif has_score and (examples or (chosen.scorer and chosen.scorer.lookalikes)):
-        reasons = reasons_of(examples or require_examples(chosen), decided, np.array([True]), settings.reasons)[
-            0
-        ].as_py()
+    days, rules, has_score, reasons = chosen.trained_days, chosen.policy.rules, decision["score"] is not None, None
+    if has_score:
+        (reasons,) = reasons_for(chosen, decided, np.array([decision.get("novelty") is not None]), settings.reasons)
+    if decision.get("rule"):
+        decision["rule"] = mask.text(decision["rule"])
     segment, cuts = cuts_applied(chosen, decided, decision[rules.rank_by])
+    if segment and segment.value:
+        segment = segment.model_copy(update={"value": mask.cell(segment.column, segment.value)})
+    payments, alert = _recent(timeline, recent, scored if published else None, settings.prefix, mask)
+    version = version_record(chosen, Store(trained.store) if trained.store else None)
+    for made_with in (origin["settings"] for origin in version["origins"]):
+        made_with.update({"where": mask.text(made_with["where"])} if made_with.get("where") else {})
+        made_with.update({"rules": list(map(mask.text, made_with["rules"]))} if made_with.get("rules") else {})
     record = DecisionRecord(
-        row=str(decided[id][0]),
+        row=cell_texts(decided, id, chosen, mask)[0],
         id=id,
         day=day and str(day),
         label=chosen.roles.label,
+        noun=row_noun(chosen),
+        payment={name: cell_texts(own, name, chosen, mask)[0] for name in own.column_names},
+        owner=timeline and timeline.owner,
+        timeline=payments,
+        alert=alert,
         is_published=bool(published),
         is_trained_on=bool(chosen.scorer and day and days and days[0] <= day <= days[1]),
         rank_by=rules.rank_by,
@@ -149,12 +162,12 @@ def explain(input: DataFrame | Location, model: TrainedModel | Location, setting
         case=rules.case,
         cuts=cuts,
         toss=toss_of(chosen, decided),
-        reasons=reasons,
-        features=_described(chosen, examples, decided)[0],
-        nearest=_nearest(source, chosen, examples, decided) if has_score else None,
+        reasons=reasons and masked_reasons(reasons, mask),
+        features=described_rows(chosen, decided, mask)[0],
+        nearest=_nearest(source, chosen, decided, mask) if has_score else None,
         **decision,
         **faults,
-        **version_record(chosen, Store(trained.store) if trained.store else None),
+        **version,
     )
     if settings.report:
         Explanation(record).write_report(settings.report)
@@ -178,8 +191,7 @@ def _only(rows: list[Any], id: str, row: object, table: str) -> Any:
     return rows[0]
 
 
-def _published(scored: Source, id: str, row: object, prefix: str) -> dict[str, Any]:
-    frame = scored.whole()
+def _published(frame: DataFrame, id: str, row: object, prefix: str) -> dict[str, Any]:
     require_columns(frame, [prefix + "flagged", prefix + "model_version"], f"The scored table (see {option('prefix')})")
     names = [name for name in (*DECISION, "model_version") if prefix + name in frame.columns]
     rows = frame.where(_is_row(frame, id, row)).select(*(column(prefix + name).alias(name) for name in names))
@@ -202,43 +214,72 @@ def _as_published(decision: dict[str, Any], published: dict[str, Any]) -> dict[s
     return {name: published.get(name, stale[name]) for name in decision} | ({"score_now": now} if changed else {})
 
 
-def _decided(
-    source: Source, model: Model, settings: ExplainSettings, store: str | None
-) -> tuple[pa.Table, Any, dict[str, Any]]:
-    """The row with its features and its decision, its day, and the faults of its past."""
-    row, gate = settings.row, Gate(settings.strict, settings.accept)
-    id, time, case = str(model.roles.id), model.roles.time, model.policy.rules.case
+class _Decided(NamedTuple):
+    """`own` is the row as it came. `recent` has it first, and then its timeline's, with features and decisions."""
+
+    own: pa.Table
+    day: date | None
+    timeline: Timeline | None
+    recent: pa.Table
+    faults: dict[str, Any]
+
+
+def _decided(source: Source, model: Model, settings: ExplainSettings, store: str | None) -> _Decided:
+    row, gate, id = settings.row, Gate(settings.strict, settings.accept), str(model.roles.id)
     frame = source.read(model, None).rows
     rulebook, unusual = rulebook_of(frame, model, settings.lists), Unusual.of_some_rows(model)
     rows = frame.where(_is_row(frame, id, row))
-    days = row_day(frame, model.roles) if time in frame.columns else None
-    require_columns(frame, [case])
-    matches = rows.select(F.lit(None) if days is None else days, key_text(frame, case or id)).take(2)
-    day, row_case = _only(matches, id, row, source.name)
-    if case and day and row_case is not None:  # whose highest row alone raises the alert
-        rows = frame.where((key_text(frame, case) == F.lit(row_case)) & time_of(frame, model.roles).within(day, day))
+    require_columns(frame, [model.policy.rules.case])
+    owner = owner_column(model) if owner_column(model) in frame.columns else None
+    days = row_day(frame, model.roles) if model.roles.time in frame.columns else None
+    place = [F.lit(None).cast("string")] * 2 if days is None else [days, time_of(frame, model.roles).seconds]
+    names = [name for name in plain_columns(frame) if name != model.roles.clock]
+    matches = collected(rows.select(*place, key_text(frame, owner or id), *map(column, names)).limit(2))
+    day, seconds, key = _only(
+        list(zip(*(one.to_pylist() for one in matches.columns[:3]), strict=True)), id, row, source.name
+    )
+    span, timeline = day and DayRange(day, day), None
+    if owner and day and key is not None:
+        span = (timeline := Timeline(model, owner, key, day)).span(frame)
+        rows = timeline.owned(frame).where(time_of(frame, model.roles).within(*span))
 
-    columns = as_names(model.scorer.space.columns if model.scorer else [])
-    night = with_night_history(Night(rows), source, model, day and DayRange(day, day), columns)
+    columns = as_names([*(model.scorer.space.columns if model.scorer else []), *shown_columns(model, names)])
+    night = with_night_history(Night(rows), source, model, span, columns)
+    if model.history and night.past and day:  # only the row's own past must be whole
+        counts = {seen: n for seen, n in night.past.counts.items() if seen >= model.history.recipe.first_day_seen(day)}
+        night = night._replace(past=night.past._replace(days=[day], counts=counts))
     faults = gate.enforce(check_night_past(night, model, None, accepted_in(store, model, day))[1])
     scoring = ScoreSettings(keep=columns, probability=model.probability is not None, prefix=_PREFIX, quiet_days=0)
     scored = scored_table(night.rows, model, choose_plan(model.scorer), scoring, rulebook=rulebook, unusual=unusual)
     limits = AlertLimits.of(model, scoring, day_by_day=True)
     decided = limits.with_unusual(limits.settled(scored))
-    return collect_table(decided.where(_is_row(decided, id, row))), day, faults
+    if timeline:
+        decided = timeline.nearest(decided, _is_row(decided, id, row), seconds, _PREFIX)
+    return _Decided(pa.table(matches.columns[3:], names), day, timeline, collected(decided), faults)
 
 
-def _described(model: Model, examples: Examples | None, rows: pa.Table) -> list[dict[str, FeatureText]]:
-    """Each row's features and, for an updated version, the confirmed fraud that it resembles."""
-    described = described_rows(model, examples, rows)
-    if not (model.scorer and (lookalikes := model.scorer.lookalikes)):
-        return described
-    alike = lookalikes.resemblances(model.scorer.space, space_inputs(rows, model.scorer.space, model.timezone))
-    texts = (FeatureText(value=each.fraud if each else "none", usual="none") for each in alike)
-    return [features | {RESEMBLES: text} for features, text in zip(described, texts, strict=True)]
+def _recent(
+    timeline: Timeline | None, rows: pa.Table, scored: DataFrame | None, prefix: str, mask: Mask
+) -> tuple[list[Payment], Payment | None]:
+    """The timeline's rows in order, and the one that raised the case's alert."""
+    if timeline is None:
+        return [], None
+    model, alert = timeline.model, None
+    columns = shown_columns(model, {*rows.column_names} - {*model.history_names})
+    payments = [
+        one.model_copy(update={"is_published": False}) for one in payments_of(rows, model, columns, _PREFIX, mask)
+    ]
+    if scored is not None:
+        payments = timeline.as_published(payments, scored, prefix)
+    if model.policy.rules.case:
+        that_day = (one for one in payments if one.flagged and str(one.time).startswith(str(timeline.day)))
+        alert = (
+            next(that_day, None) if scored is None or payments[0].flagged else timeline.published_alert(scored, prefix)
+        )
+    return sorted(payments, key=lambda one: (one.time or "", one.id or "")), alert
 
 
-def _nearest(source: Source, model: Model, examples: Examples | None, row: pa.Table) -> SimilarRows | None:
+def _nearest(source: Source, model: Model, row: pa.Table, mask: Mask) -> SimilarRows | None:
     if model.scorer is None:
         return None
     log.info("Looking for similar rows")
@@ -249,12 +290,12 @@ def _nearest(source: Source, model: Model, examples: Examples | None, row: pa.Ta
     past = past and as_arrived(past, model.roles)
     similar = similar_rows(frame, past, model, vector, row[id][0].as_py(), SIMILAR_ROWS)
     if similar is None:
-        return SimilarRows(positive=indexed_rare_rows(model, vector, SIMILAR_ROWS), normal=[])
+        return SimilarRows(positive=indexed_rare_rows(model, row, SIMILAR_ROWS)[0], normal=[])
     times = similar[time] if time else pa.nulls(len(similar))
     times = wall_clock(times, model.timezone) if pa.types.is_timestamp(times.type) else times
     times = times.cast(pa.string()).to_pylist()
     nearest = SimilarRows(positive=[], normal=[])
-    for place, features in enumerate(_described(model, examples, similar)):
+    for place, features in enumerate(described_rows(model, similar, mask)):
         values = {name: feature.value for name, feature in features.items()}
         distance = similar[DISTANCE][place].as_py()
         entry = SimilarRow(id=str(similar[id][place]), distance=distance, time=times[place], values=values)

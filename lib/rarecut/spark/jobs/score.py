@@ -1,6 +1,7 @@
 """Scoring: one row out for each row in, with its score and its decision. `score_to_table` is the nightly job."""
 
 import os
+from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any
 
@@ -12,6 +13,7 @@ from rarecut.columns.times import time_zone
 from rarecut.errors import RarecutError, option
 from rarecut.filesystem import files
 from rarecut.filesystem.uris import Location
+from rarecut.lake.csv_queue import csv_beside
 from rarecut.lake.session import quick_arrow
 from rarecut.model.version import Model
 from rarecut.scoring.plans import choose_plan
@@ -25,7 +27,8 @@ from rarecut.spark.history.night import accepted_in, check_night_past, with_nigh
 from rarecut.spark.inputs.columns import require_dataframe
 from rarecut.spark.inputs.days import DayRange
 from rarecut.spark.inputs.rules import rulebook_of
-from rarecut.spark.nights.run import NightlyRun
+from rarecut.spark.nights.queue import check_queue_place, report_queue
+from rarecut.spark.nights.run import NightlyRun, StagedNight
 from rarecut.spark.nights.source import Source, refuse_trained_days
 from rarecut.spark.nights.summary import RunSummary
 from rarecut.spark.search.scored_table import scored_table, scoring_of
@@ -97,6 +100,8 @@ def score_to_table(
 ) -> dict[str, Any]:
     """Read, score, decide, check and publish, as `rarecut score` does. A failure leaves the output as it was.
 
+    With `report`, it then writes the queue of the published alerts, or a page on why the night was withheld.
+
     A range of days is scored in one pass and checked whole. Each day is then published as a single night would be.
 
     Parameters
@@ -135,22 +140,35 @@ def run_nights(
     source = Source(input, settings.where, settings.csv_options, settings.date_partition, settings.past)
     store, version = _stored(model, settings.version)
     span, may_grow = _days(settings, store, version)
+    if report := settings.report:
+        check_queue_place(report, [*source.places(), store, output, *settings.lists.values()])
 
     with quick_arrow(source.spark), NightlyRun(source, store, output, settings, span, may_grow).opened() as run:
         nights = run.stage(version)
-
-        summary = run.summary(nights, published=False)
-        for night in nights:
-            is_judged = night.summary.rows and not run.is_late(night)
-            if is_judged and (drifted := passed_limits(night.summary.drift, night.model, settings)):
-                rows = f"the rows of {night.day}" if summary.backfill else "the rows"
-                message = f"Nothing was published, as {rows} have drifted past the limit: {drifted}"
-                raise WithheldError(message, summary.as_dict())
-        run.gate.enforce(summary.faults, summary.as_dict(), "Nothing was published.")
-
+        try:
+            _require_sound(run, nights, summary := run.summary(nights, published=False))
+        except WithheldError as stop:
+            if report:
+                report_queue(run, nights, summary, str(stop))
+                stop.summary["report"] = report
+            raise
         for place, night in enumerate(nights):
             run.publish(night, after_others=place > 0)
-        return run.summary(nights, published=True)
+        summary = run.summary(nights, published=True)
+        if not report:
+            return summary
+        report_queue(run, nights, summary)
+        return replace(summary, written={"report": report, "verdicts": csv_beside(report)})
+
+
+def _require_sound(run: NightlyRun, nights: list[StagedNight], summary: RunSummary) -> None:
+    for night in nights:
+        is_judged = night.summary.rows and not run.is_late(night)
+        if is_judged and (drifted := passed_limits(night.summary.drift, night.model, run.settings)):
+            rows = f"the rows of {night.day}" if summary.backfill else "the rows"
+            message = f"Nothing was published, as {rows} have drifted past the limit: {drifted}"
+            raise WithheldError(message, summary.as_dict())
+    run.gate.enforce(summary.faults, summary.as_dict(), "Nothing was published.")
 
 
 def _span(days: Any) -> DayRange | None:

@@ -87,7 +87,10 @@ class NightSummary:
 
 @dataclass(frozen=True)
 class RunSummary:
-    """The `nights` that were asked for, and the `late` rows of earlier ones. Only a range is a `backfill`."""
+    """The `nights` that were asked for, and the `late` rows of earlier ones. Only a range is a `backfill`.
+
+    `written` names the queue's files, if there are any.
+    """
 
     nights: tuple[NightSummary, ...]
     late: tuple[NightSummary, ...]
@@ -95,6 +98,7 @@ class RunSummary:
     faults: tuple[Fault, ...]
     output: str
     published: bool
+    written: dict[str, str] = field(default_factory=dict)
 
     @property
     def versions(self) -> list[int]:
@@ -119,4 +123,9 @@ class RunSummary:
                 "days": days,
             }
         summary["late"] = [{name: day[name] for name in ("date", "version", *totals)} for day in late]
-        return {**summary, **Gate().entry(self.faults), "output": self.output, "published": self.published}
+        return {
+            **summary,
+            **Gate().entry(self.faults),
+            "output": self.output,
+            "published": self.published,
+        } | self.written
