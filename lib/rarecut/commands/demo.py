@@ -15,10 +15,10 @@ from rarecut.errors import RarecutError
 from rarecut.filesystem import files
 from rarecut.lake.csv_queue import earlier_lines
 
-NAMES = ("transactions.parquet", "model", "scored", "report.html", "last_night", "queue.html", "queue.csv")
+NAMES = ("transactions.parquet", "model", "scored", "report.html", "night", "queue.html", "queue.csv")
 MARK = {b"made_by": b"rarecut demo"}
 FIRST_SCORED = "2025-02-10 00:00:00Z"
-LAST_NIGHT = "2025-03-01"
+QUEUED_DAY = "2025-02-23"
 ALERTS_PER_DAY, UNUSUAL_A_DAY = 6, 2
 RULE = "review: card_count_1h >= 5"
 KEEP_IT = "To keep the data, the model, a report and the queue: rarecut demo --out demo"
@@ -28,7 +28,7 @@ START = "To start on your own table: rarecut train --help"
 def run_demo(settings: flags.Demo) -> Outcome:
     with ExitStack() as finish:
         folder = settings.out or finish.enter_context(TemporaryDirectory(prefix="rarecut-demo-"))
-        data, model, scored, report, last_night, queue, verdicts = (files.join(folder, name) for name in NAMES)
+        data, model, scored, report, one_night, queue, verdicts = (files.join(folder, name) for name in NAMES)
         refuse_other_files(folder)
         finish.enter_context(spark_session(verbose=settings.verbose))
         table, sink = payments(days=100, first_day="2024-11-22"), pa.BufferOutputStream()
@@ -59,13 +59,13 @@ def run_demo(settings: flags.Demo) -> Outcome:
         judged = run_evaluate(
             flags.Evaluate(input=scored, top=ALERTS_PER_DAY, report=settings.out and report, **labels)
         )
-        queued = run_score(flags.Score(input=data, model=model, output=last_night, date=LAST_NIGHT, report=queue))
+        queued = run_score(flags.Score(input=data, model=model, output=one_night, date=QUEUED_DAY, report=queue))
         alerts = [line for line in earlier_lines(verdicts) if line["place"]]
     lines = [f"Made {table.num_rows:,} raw card payments over 100 days: 80 to learn from, and 20 to try it on."]
     for step in (trained, night, judged):
         lines += ["", *(line for line in step.lines if settings.out or folder not in line)]
     lines += [f"The report is {report}"] if settings.out else []
-    lines += ["", f"The queue of {LAST_NIGHT}, most urgent first:"]
+    lines += ["", f"The queue of {QUEUED_DAY}, most urgent first:"]
     for alert in alerts:
         why = f"rule {alert['rule']}" if alert["rule"] else alert["reasons"].partition(" | ")[0]
         lines += wrapped(alert["action"], f"{alert['card']} {float(alert['money']):>9,.2f}  {why}")

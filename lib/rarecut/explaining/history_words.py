@@ -142,17 +142,24 @@ class _KeyWords:
         return self.frauds(f"{self.this}'s last {outcomes} fraud") if run else None
 
     def is_new(self, is_new: float, other: str) -> Said | None:
-        text = f"this {self.key[0]}'s first {self.noun} with this {other} {_lately(self.longest)}"
-        return Said(frozenset((self.key[0], other)), text) if is_new else None
+        first, second = sorted((self.key[0], other), key=self.words.recipe.coded_columns.index)
+        text = f"this {first}'s first {self.noun} with this {second} {_lately(self.longest)}"
+        return Said((first, second), text) if is_new else None
 
     def same_share(self, share: float, other: str) -> Said | None:
-        rows = f"of {self.this}'s earlier {self.nouns} {_lately(self.longest)}"
-        if other == self.words.recipe.time:
-            text = f"{f'only {percent(share)}' if share else 'none'} {rows} came at this time of day"
-            return Said(other, text) if share < EVEN_SHARE else None
-        if not share:
+        recipe, count = self.words.recipe, self.rows_within(self.longest)
+        if not share and other != recipe.time:
             return self.is_new(1, other)
-        return Said(frozenset((self.key[0], other)), f"{percent(share)} {rows} had this {other}")
+        part, rows = percent(share), f"earlier {self.nouns}"
+        if not math.isnan(count):
+            part, rows = f"{share * count:,.0f}", _counted(count, f"earlier {self.noun}")
+        rows = f"of {self.this}'s {rows} {_lately(self.longest)}"
+        if other in recipe.key_columns:  # where it is a large share that is odd
+            pair = tuple(sorted((self.key[0], other), key=recipe.coded_columns.index))
+            return Said(pair, f"{part} {rows} had this {other}") if self.usually and share > EVEN_SHARE else None
+        alike = "came at this time of day" if other == recipe.time else f"had this {other}"
+        topic = other if other == recipe.time else (self.key[0], other)
+        return Said(topic, f"{f'only {part}' if share else 'none'} {rows} {alike}") if share < EVEN_SHARE else None
 
     def sum(self, total: float, signal: str, name: str, span: str) -> Said | None:
         if signal == "spent":
