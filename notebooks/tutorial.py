@@ -64,11 +64,13 @@ notebook.show(result)
 
 # MAGIC %md
 # MAGIC ## 3. Score a night
-# MAGIC Running a night again replaces that night alone. The team's queue is the rows that are `flagged`.
+# MAGIC Running a night again replaces that night alone. The team's queue is the rows that are `flagged`,
+# MAGIC and `report` writes it as a page, with a CSV for verdicts.
 
 # COMMAND ----------
 
-night = rs.score_to_table(table, store, alerts, date="2025-02-10", keep="fraud", reasons=3, max_alerts=12)
+queue = f"{notebook.folder}/queue.html"
+night = rs.score_to_table(table, store, alerts, date="2025-02-10", keep="fraud", reasons=3, max_alerts=12, report=queue)
 scored = read_table(notebook.spark, alerts).orderBy("score", ascending=False)
 scored.where("flagged").select("id", "card", "score", "reasons.text").show(truncate=False)
 

@@ -74,7 +74,7 @@ CLAIMS = {
         near(c.n, len(c.recent)) and near(c.m, len(c.rest) * DAY / (LONGEST - c.length))
     ),
     "{D} after {K}'s previous {P}": lambda c: near(c.gap, (c.row.time - c.past[-1].time) / SECONDS[c.unit]),
-    r"(?:only )?{N} (?:times|of) {K}'s usual amount \({M} {W}\)": lambda c: (
+    r"(?:only )?{N} (?:times|of) {K}'s usual amount \(a mean of {M} {W}\)": lambda c: (
         near(c.n, c.row.amount / mean(c.recent)) and near(c.m, mean(c.recent))
     ),
     "(?:only )?{N} (?:times|of) {K}'s usual amount {W}": lambda c: near(c.n, c.row.amount / mean(c.recent)),
@@ -99,7 +99,7 @@ CLAIMS = {
     "{N} of {K}'s {P} {L} came {W}": lambda c: near(c.n, len(c.recent) / len(c.past)),
     "{K}'s earlier {P} {W} add up to {N} in amount": lambda c: near(c.n, mean(c.recent) * len(c.recent)),
     "{K}'s {P} {W} averaged {N} in amount": lambda c: near(c.n, mean(c.recent)),
-    "{K}'s {P} {W} were (?P<side>larger|smaller) in amount than its usual": lambda c: (
+    "{K}'s {P} {W} were (?P<side>larger|smaller) than its usual amount": lambda c: (
         (log_mean(c.recent) > log_mean(c.rest)) == (c.side == "larger")
     ),
     "{K}'s {P} {W} came at times of day that are rare for it": lambda c: (
@@ -169,7 +169,7 @@ def test_reasons_that_say_one_thing_are_said_once():
     values = {"card_amount_ratio_7d": 4.2, "card_amount_ratio_1d": 4.0, "card_amount_zscore_7d": 9.0, "amount": 132.3}
     values |= {"card_count_1h": 6.0, "card_seconds_since_last": 60.0, "card_count_7d": 13.0, "card_shop_is_new": 1.0}
     assert texts(values) == [
-        "4.2 times this card's usual amount (31.50 in the last 7 days)",
+        "4.2 times this card's usual amount (a mean of 31.50 in the last 7 days)",
         "6 earlier payments in the last hour; this card usually has 1 a day",
         "this card's first payment with this shop in the last 7 days",
     ]

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from rarecut.checks.identifiers import PERSONAL_TEXT, holds_personal_number, identifiers, named_as_personal
+from rarecut.checks.identifiers import PERSONAL_TEXT, SAMPLE_ROWS, holds_personal_number, identifiers, named_as_personal
 from rarecut.model.version import Model
 
 HIDDEN = "****"  # which any encoding has
@@ -33,7 +33,7 @@ class Mask:
         keys = {rules.case, model.roles.group, *(model.history.recipe.key_columns if model.history else ())}
         names = {*model.column_types, *rules.rule_columns, *rules.columns, *(rows.column_names if rows else ())}
         held = {name: named_as_personal(name) for name in names - {*made}} | model.evidence.get("identifiers", {})
-        held |= identifiers(rows, lambda _: 0.0) if rows else {}
+        held |= identifiers(rows[:SAMPLE_ROWS], lambda _: 0.0) if rows else {}
         personal = {name for name, what in held.items() if what and what != "a row's id"} - {model.roles.amount, *made}
         words = {name for name in personal - keys if held[name] in (*PERSONAL_TEXT, "an e-mail address")}
         return cls(frozenset(filter(None, (personal | keys) - {model.roles.id})), frozenset(words), not unmask)

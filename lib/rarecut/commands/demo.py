@@ -20,7 +20,7 @@ MARK = {b"made_by": b"rarecut demo"}
 FIRST_SCORED = "2025-02-10 00:00:00Z"
 QUEUED_DAY = "2025-02-23"
 ALERTS_PER_DAY, UNUSUAL_A_DAY = 6, 2
-RULE = "review: card_count_1h >= 5"
+RULE = "review: card_count_1h >= 4"
 KEEP_IT = "To keep the data, the model, a report and the queue: rarecut demo --out demo"
 START = "To start on your own table: rarecut train --help"
 

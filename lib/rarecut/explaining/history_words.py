@@ -108,7 +108,7 @@ class _KeyWords:
             return Said(name, f"at least {LARGEST_RATIO:,.0f} times {usual} {_lately(window)}")
         size = f"{rounded(ratio)} times" if ratio > 1 else f"only {percent(ratio)} of"
         mean = self.value_of(name) / ratio if ratio else math.nan
-        over = _lately(window) if math.isnan(mean) else f"({_quantity(mean)} {_lately(window)})"
+        over = _lately(window) if math.isnan(mean) else f"(a mean of {_quantity(mean)} {_lately(window)})"
         return Said(name, f"{size} {usual} {over}")
 
     def zscore(self, deviations: float, name: str, sides: tuple[str, str] = ("lower", "higher")) -> Said | None:
@@ -183,7 +183,7 @@ class _KeyWords:
             text = f"{rows} averaged {_quantity(mean)} in {name}"
             return Said((self.key, "spent"), text) if self.usually and abs(mean) < LARGEST_SUM / 1e9 else None
         if signal == "unusual_size":
-            text = f"{rows} were {'larger' if mean > 0 else 'smaller'} in {name} than its usual"
+            text = f"{rows} were {'larger' if mean > 0 else 'smaller'} than its usual {name}"
             return Said((self.key, "spent"), text) if abs(mean) >= 1 else None
         if signal == "usual":
             text = f"{rows} came at times of day that are rare for it"

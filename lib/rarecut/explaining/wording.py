@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from rarecut.arrays import Floats
 from rarecut.explaining.history_words import HistoryWords, Said
-from rarecut.explaining.usual_values import Feature, percent, rounded
+from rarecut.explaining.usual_values import USUAL_QUANTILES, Feature, percent, rounded
 from rarecut.features import FeatureSpace, input_name
 from rarecut.model.version import Model
 
@@ -66,7 +66,7 @@ class Wording:
         is_usual, lift = feature.is_usual(value), feature.lift(value)
         is_hour = history is not None and feature.name == history.recipe.hour_name
         if not (history and (is_hour or feature.name in history.made)):
-            text = candidate.plainly(True) if is_odd else _of_a_column(candidate, is_usual, lift)
+            text = _of_an_odd_column(candidate, is_usual) if is_odd else _of_a_column(candidate, is_usual, lift)
             return Said(feature.name, text) if text else None
         if is_usual and lift < TELLING:
             return None
@@ -80,6 +80,11 @@ class Wording:
         if is_usual:
             contrast = f"such hours are {rounded(lift)} times as common among known frauds"
         return Said(history.recipe.time, f"made between {value:02.0f}:00 and {value:02.0f}:59; {contrast}")
+
+
+def _of_an_odd_column(candidate: Candidate, is_usual: bool) -> str | None:
+    is_common = is_usual or candidate.feature.shares.get(candidate.value, 0) > USUAL_QUANTILES[0]
+    return None if is_common else candidate.plainly(True)
 
 
 def _of_a_column(candidate: Candidate, is_usual: bool, lift: float) -> str | None:

@@ -17,7 +17,7 @@ NO_SCORE = {
     "missing_amount": "its amount is missing",
 }
 OVERRULED = {
-    "same_case": "It reached the cut, but another row of the same {case} that day came first.",
+    "same_case": "It reached the cut, but its {case} raises only one alert a day.",
     "quiet": "It reached the cut, but its {case} had raised an alert within the quiet days.",
     "capped": "It reached the cut, but the day's cap on alerts went to higher rows.",
     "control": "It reached the cut, but a coin let it through, so that its band's outcomes can be measured.",
@@ -61,7 +61,7 @@ def decision_sentences(record: DecisionRecord) -> Iterator[str]:
     if (alert := record.alert) and alert.id == record.row:
         yield f"It raised the alert of its {record.case} that day."
     elif alert:
-        yield f"The alert of its {record.case} was raised by row {alert.id}, at {minute(alert.time or '')}."
+        yield f"Its {record.case}'s alert was raised by row {alert.id}, at {minute(alert.time or '')}."
 
 
 def _sentences_of_decision(record: DecisionRecord) -> Iterator[str]:
