@@ -137,7 +137,7 @@ def test_the_page_needs_no_other_file_and_shows_users_text_as_text(browser, page
     fetched = browser.execute_script("return performance.getEntriesByType('resource').map(entry => entry.name)")
     assert (policies, requests - {"/favicon.ico"}, messages) == (1, {"/report.html"}, [])
     assert [name for name in fetched if not name.endswith("/favicon.ico")] == []
-    assert MARKUP in browser.title
+    assert browser.title.endswith("alerts for 2025-01-06") if name == "queue" else MARKUP in browser.title
     assert MARKUP in browser.find_element(By.TAG_NAME, "header").text
     assert browser.find_elements(By.CSS_SELECTOR, "img") == []
     assert len(browser.find_elements(By.TAG_NAME, "script")) == (name == "queue")

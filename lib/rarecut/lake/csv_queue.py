@@ -84,8 +84,8 @@ def _lines(queue: Queue, id: str | None, owner: str | None) -> Iterator[Line]:
             " | ".join(entry.reasons),
             similar,
         )
-        line = {owner: entry.owner, id: alert.id, **dict(zip(OURS, (*cells, entry.key), strict=True))}
-        yield {name: "" if cell is None else str(cell) for name, cell in line.items() if name}
+        line = zip((owner, id, *OURS), (entry.owner, alert.id, *cells, entry.key), strict=True)
+        yield {name: "" if cell is None else str(cell) for name, cell in line if name}
 
 
 def _as_cell(text: str) -> str:

@@ -148,11 +148,11 @@ def explain(input: DataFrame | Location, model: TrainedModel | Location, setting
     record = DecisionRecord(
         row=cell_texts(decided, id, chosen, mask)[0],
         id=id,
-        day=day and str(day),
+        day=str(day) if day else None,
         label=chosen.roles.label,
         noun=row_noun(chosen),
         payment={name: cell_texts(own, name, chosen, mask)[0] for name in own.column_names},
-        owner=timeline and timeline.owner,
+        owner=timeline.owner if timeline else None,
         timeline=payments,
         alert=alert,
         is_published=bool(published),

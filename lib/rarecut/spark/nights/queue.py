@@ -51,7 +51,7 @@ log = logging.getLogger(__name__)
 
 def check_queue_place(report: str, others: Sequence[files.Location]) -> None:
     """Raise unless the page and its CSV can be written, with no harm to the run's tables or to any verdict."""
-    for name in filter(is_path, map(os.fspath, others)):
+    for name in filter(is_path, [os.fspath(other) for other in others]):
         for path in map(files.absolute, (report, csv_beside(report))):
             if files.overlap(path, place := files.absolute(name)) or fnmatchcase(path, place):
                 raise RarecutError(
