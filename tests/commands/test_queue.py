@@ -171,3 +171,11 @@ def test_a_bad_report_path_stops_before_any_work(work, report):
 def test_a_top_level_report_is_not_the_queue(tmp_path):
     (path := tmp_path / "cards.toml").write_text('input = "a/"\nmodel = "b"\noutput = "c/"\nreport = "train.html"\n')
     assert [read_settings([name, f"--config={path}"]).report for name in ("train", "score")] == ["train.html", None]
+
+
+def test_a_version_with_no_examples_still_has_a_queue(spark, tmp_path):
+    stored = shutil.copytree(Path(__file__).parents[1] / "store/format_2", tmp_path / "old")
+    night = {"date": "2025-01-21", "version": 1, "report": tmp_path / "queue.html"}
+    summary = rs.score_to_table(stored / "input.parquet", stored / "store", tmp_path / "scored", **night)
+    assert len(lines(summary["verdicts"])) == summary["flagged"] > 0
+    assert "Train again" in (tmp_path / "queue.html").read_text("utf-8")
