@@ -8,6 +8,7 @@ LAKES := .venv-spark41
 ON_OLDEST := tests/neighbors/test_index.py tests/neighbors/test_codes.py::test_codes_rule_out_no_neighbour \
 	tests/screen/test_trees.py tests/explaining/test_reasons.py tests/policies/test_policies.py \
 	tests/training/test_index_building.py tests/spark/test_train_and_score.py tests/spark/test_history.py \
+	tests/commands/test_queue.py::test_the_queue_is_what_was_published_with_each_cases_money \
 	tests/spark/test_history_spill.py::test_workers_read_the_files_and_risks_still_pass_between_keys \
 	tests/commands/test_backfill.py::test_a_backfill_equals_its_nights_with_history_quiet_days_and_a_cap \
 	tests/platforms/test_kinds_of_spark.py::test_every_job_runs_on_a_local_spark \

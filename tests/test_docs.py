@@ -116,6 +116,9 @@ def test_the_demo_leaves_its_data_model_scores_and_report(demo):
         "model",
         "scored",
         "report.html",
+        "night",
+        "queue.html",
+        "queue.csv",
     }
     assert "<svg" in (demo / "demo/report.html").read_text("utf-8")
 

@@ -15,13 +15,11 @@ from rarecut.features.arrow_inputs import space_inputs
 SIMILAR_ROWS = 20
 
 
-def odd_values(
-    normal: NormalRows, rows: pa.Table, count: int, wording: Wording | None = None
-) -> Iterator[list[Reason]]:
+def odd_values(normal: NormalRows, rows: pa.Table, count: int, wording: Wording) -> Iterator[list[Reason]]:
     """For each row up to `count` reasons, as `reasons_of` gives them. A share is of the squared distance."""
     inputs = space_inputs(rows, normal.space, normal.timezone)
     values = feature_values(normal.space, normal.features, inputs)
-    number, wording = numbers_of(normal.space, inputs), wording or Wording()
+    number = numbers_of(normal.space, inputs)
     for row, point in enumerate(normal.novelty.space.points(normal.space, inputs).T):
         squares = np.square(normal.points - point, dtype=np.float64)
         similar = np.argsort(squares.sum(axis=1), kind="stable")[:SIMILAR_ROWS]

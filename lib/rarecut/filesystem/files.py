@@ -127,7 +127,8 @@ def read_ranges(ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
         return []
     uris, starts, ends = map(list, zip(*ranges, strict=True))
     system, folder = locate(parent(uris[0]))
-    parts = system.cat_ranges([f"{folder}/{base_name(uri)}" for uri in uris], starts, ends)
+    paths = [f"{folder}/{base_name(uri)}" for uri in uris]
+    parts = system.cat_ranges(paths, [start or None for start in starts], ends)  # pyarrow's client cannot seek to 0
     for part, uri, start, end in zip(parts, uris, starts, ends, strict=True):
         if isinstance(part, Exception) or len(part) != end - start:
             raise RarecutError(f"A worker cannot read {uri}, which another has written. They must share that folder.")

@@ -158,7 +158,8 @@ class Scoring:
         if self.examples:
             reasons, is_odd = reasons_of(self.examples, rows, wanted & ~is_unusual, self.reasons), wanted & is_unusual
             if self.unusual and is_odd.any():
-                odd = list(odd_values(self.unusual.normal, rows.filter(pa.array(is_odd)), self.reasons))
+                odd_rows = rows.filter(pa.array(is_odd))
+                odd = list(odd_values(self.unusual.normal, odd_rows, self.reasons, self.examples.wording))
                 places = np.where(is_odd, len(rows) + np.cumsum(is_odd) - 1, np.arange(len(rows)))
                 reasons = pa.concat_arrays([reasons, pa.array(odd, REASONS.type)]).take(places)
             columns.append(reasons)

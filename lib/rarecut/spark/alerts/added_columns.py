@@ -48,7 +48,7 @@ class AddedColumns:
         """0 is the strictest. An earlier version's action that this one lacks counts as the last cut's."""
         rules = self.model.policy.rules
         names = dict.fromkeys([*rules.actions, UNUSUAL])
-        place = F.array_position(F.array(*map(F.lit, names)), action).cast("int")
+        place = F.call_function("array_position", F.array(*map(F.lit, names)), action).cast("int")
         return F.when(place > 0, place - 1).otherwise(rules.cut_places[-1])
 
     @property

@@ -174,7 +174,10 @@ def _units(frame: DataFrame, roles: Roles, rules: PolicyRules, among: Column) ->
     id = roles.id if roles.id in frame.columns else None
     alone = F.concat(F.lit(" "), identity_text(frame, id, () if id else frame.columns))  # no key begins with a space
     unit = F.coalesce(F.when(day.isNotNull(), key_text(frame, str(rules.case))), alone)
-    case, place = Window.partitionBy(unit, day), F.array_position(F.array(*map(F.lit, [*rules.band_names, ""])), band)
+    case, place = (
+        Window.partitionBy(unit, day),
+        F.call_function("array_position", F.array(*map(F.lit, [*rules.band_names, ""])), band),
+    )
     any_rare, any_unknown = F.max(is_rare).over(case), F.max(is_prevented & is_rare.isNull()).over(case)
     return {
         _UNIT: unit,

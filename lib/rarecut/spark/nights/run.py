@@ -364,7 +364,8 @@ class NightlyRun:
         return nights
 
     def _explains_later(self, limits: AlertLimits) -> bool:
-        return limits.chosen_late is not None and bool(self.settings.reasons or self.settings.explain)
+        wants_reasons = self.settings.reasons or self.settings.explain
+        return bool(self.settings.report or (wants_reasons and limits.chosen_late is not None))
 
     def _stage(self, rows: DataFrame, partitions: Sequence[str] = ()) -> Staged:
         target = self._first_target
