@@ -128,7 +128,14 @@ def read_ranges(ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
     uris, starts, ends = map(list, zip(*ranges, strict=True))
     system, folder = locate(parent(uris[0]))
     paths = [f"{folder}/{base_name(uri)}" for uri in uris]
-    parts = system.cat_ranges(paths, [start or None for start in starts], ends)  # pyarrow's client cannot seek to 0
+
+    def read(path: str, start: int, end: int) -> bytes:  # pyarrow's client has no ranges from the start of a file
+        with suppress(OSError), system.open(path) as file:
+            file.seek(start)
+            return file.read(end - start)
+        return b""
+
+    parts = system.cat_ranges(paths, starts, ends) if system.async_impl else list(map(read, paths, starts, ends))
     for part, uri, start, end in zip(parts, uris, starts, ends, strict=True):
         if isinstance(part, Exception) or len(part) != end - start:
             raise RarecutError(f"A worker cannot read {uri}, which another has written. They must share that folder.")
