@@ -20,6 +20,7 @@ from pyarrow import parquet
 import rarecut.spark as rs
 from harness import local_spark, parser, print_table, timed, verdict
 from rarecut import RarecutWarning
+from rarecut.commands.session import NO_CALL_SITES
 from rarecut.datasets import payments, transactions
 from rarecut.features.arrow_inputs import space_inputs
 
@@ -164,7 +165,7 @@ def main():
     arguments.add_argument("--seeds", type=int, nargs="+", default=[2, 3])
     arguments.add_argument("--timed", type=int, nargs="?", const=3_000_000, help="the rows of the table to time")
     arguments.add_argument("--history", action="store_true", help="time a model with history, on the last of 40 days")
-    given, spark = arguments.parse_args(), local_spark()
+    given, spark = arguments.parse_args(), local_spark(**NO_CALL_SITES)  # as the command sets it
     warnings.simplefilter("ignore", RarecutWarning)
     with TemporaryDirectory() as folder:
         if given.timed:

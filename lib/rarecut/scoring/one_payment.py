@@ -8,7 +8,8 @@ import math
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -37,10 +38,14 @@ class Payment(NamedTuple):
 
 
 def values_of(rows: Any) -> Values | None:
-    if not is_pandas(rows) or len(rows) != 1:
+    if not is_pandas(rows) or len(rows) != 1 or not _are_distinct(names := tuple(rows.columns.tolist())):
         return None
-    values = dict(zip(rows.columns.tolist(), rows.to_numpy(object).tolist()[0], strict=True))
-    return values if len({str(name).lower() for name in values}) == rows.shape[1] else None
+    return dict(zip(names, rows.to_numpy(object).tolist()[0], strict=True))
+
+
+@lru_cache(256)
+def _are_distinct(names: tuple) -> bool:
+    return len({str(name).lower() for name in names}) == len(names)
 
 
 def as_payment(values: Values, history: StoredHistory, roles: Roles, *, from_past: bool) -> Payment | None:
@@ -64,6 +69,8 @@ class Passing:
     model: Model
     places: list[tuple[int, int]]
     lowest_cut: float
+    closed_inputs: tuple[int, ...]
+    _of_categories: dict[tuple[int, str], list[float]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: Model) -> Self | None:
@@ -76,7 +83,8 @@ class Passing:
         others = (column.categories for column in scorer.space.inputs if column.type != "number")
         if not all(categories and categories.of_key_texts for categories in others):
             return None
-        return cls(model, [(bins.input, bins.signal) for bins in scorer.screen.trees.bins], model.policy.lowest_cut)
+        places = [(bins.input, bins.signal) for bins in scorer.screen.trees.bins]
+        return cls(model, places, model.policy.lowest_cut, scorer.screen.closed_inputs)
 
     def score(self, values: Values, features: Mapping[str, np.ndarray], rulebook: Rulebook | None) -> np.ndarray | None:
         model, roles, rules = self.model, self.model.roles, self.model.policy.rules
@@ -86,9 +94,9 @@ class Passing:
             return None
         if rules.case and _micros(values.get(str(roles.time)), roles) is None:
             return None
-        values = {**values, **{name: column.item() for name, column in features.items()}}
+        made = {name: column.item() for name, column in features.items()}
         signals: Any = [
-            _signals(column, values.get(column.name), is_closed=place in screen.closed_inputs)
+            [made[column.name]] if column.name in made else self._signals(place, column, values.get(column.name))
             for place, column in enumerate(model.scorer.space.inputs)
         ]
         if None in signals:
@@ -96,7 +104,21 @@ class Passing:
         log_odds = screen.dismissed_log_odds(np.array([signals[input][signal] for input, signal in self.places]))
         if log_odds is None or (score := model.scorer.stack.scores_of(log_odds))[0] >= self.lowest_cut:
             return None
-        return None if rulebook and _may_match(rulebook, values, roles) else score
+        return None if rulebook and _may_match(rulebook, {**values, **made}, roles) else score
+
+    def _signals(self, place: int, column: Input, value: Any) -> list[float] | None:
+        if (categories := column.categories) is None:
+            return None if (number := _number(value)) is None else [number]
+        if (key := _key(value)) is None:
+            return None
+        if (signals := self._of_categories.get((place, key))) is None:
+            code = text_hash(key)
+            signals = [signal.item() for signal in categories.signals(np.array([code]), None)]
+            if code in categories.code_set:
+                self._of_categories[place, key] = signals
+            elif place in self.closed_inputs:
+                return None
+        return signals
 
 
 @dataclass(frozen=True)
@@ -125,14 +147,6 @@ def _may_match(rulebook: Rulebook, values: Values, roles: Roles) -> bool:
     return not read or bool(rulebook.matches(table).any())
 
 
-def _signals(column: Input, value: Any, *, is_closed: bool) -> list[float] | None:
-    if (categories := column.categories) is None:
-        return None if (number := _number(value)) is None else [number]
-    if (key := _key(value)) is None or (is_closed and text_hash(key) not in categories.code_set):
-        return None
-    return [signal.item() for signal in categories.signals(np.array([text_hash(key)]), None)]
-
-
 def _number(value: Any) -> float | None:
     if type(value) is float:
         return None if math.isinf(value) else value + 0.0
@@ -147,9 +161,14 @@ def _key(value: Any) -> str | None:
 
 
 def _code(value: Any) -> int | None:
-    if (key := _key(value)) is None:
-        return None
-    return value if type(value) is int else text_code(key)
+    if type(value) is str:
+        return _text_code(value)
+    return None if _key(value) is None else value
+
+
+@lru_cache(256)  # a payment is observed just after it was predicted
+def _text_code(text: str) -> int | None:
+    return None if _key(text) is None else text_code(text)
 
 
 def _micros(value: Any, roles: Roles) -> int | None:

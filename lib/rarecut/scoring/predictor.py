@@ -205,9 +205,9 @@ class Predictor:
         rows : pandas.DataFrame, pyarrow.Table or pyarrow.RecordBatch
             As for `predict`, with any labels that are known.
         """
-        model, present = self.model, column_names(rows)
         if self._past and not ((values := values_of(rows)) and self._past.observe_one(values, self._gate)):
             self._past.observe(self._converted(rows, ()), self._gate)
+        model, present = self.model, column_names(rows)
         if self._alerts.has_pending:
             reserved = added_names(model)
             kept = kept_names([*present, *model.history_names], model, (), "_rarecut_", reserved)

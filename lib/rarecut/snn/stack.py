@@ -1,6 +1,7 @@
 """The stacked scorer: SNN on the logarithms of distances, with a weight for each class, rank and feature space."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class Stack(Record):
 
     def scores_of(self, log_odds: Floats) -> Floats:
         # On the scale of one ratio of distances, so that a search which is 2% off moves the score by less than that.
-        margins = log_odds / max(float(np.abs(self._by_space[:, :-1]).sum()) / 2, 1)
+        margins = log_odds / _scale_of(self.weights, len(self.units))
         return 0.5 + 0.5 * margins / np.sqrt(margins * margins + 4)
 
     def summary(self, scalings: Sequence[str]) -> dict[str, Any]:
@@ -50,6 +51,11 @@ class Stack(Record):
     @property
     def _by_space(self) -> Floats:
         return np.reshape(self.weights[: -len(ROW_TERMS)], (len(self.units), -1))
+
+
+@lru_cache(64)
+def _scale_of(weights: tuple[float, ...], spaces: int) -> float:
+    return max(float(np.abs(np.reshape(weights[: -len(ROW_TERMS)], (spaces, -1))[:, :-1]).sum()) / 2, 1)
 
 
 def stack_ranks(k: int) -> tuple[int, ...]:
