@@ -147,6 +147,11 @@ def test_a_list_that_is_missing_too_long_or_headless_says_so(tmp_path, monkeypat
             book("block: shop in bad", bad=tmp_path / "bad.csv")
     (tmp_path / "bad.csv").write_text("Shop ID\nb\n")
     assert matched("shop in bad", {"shop": ["Shop ID", "b"]}, bad=tmp_path / "bad.csv") == [False, True]
+    (tmp_path / "bad.csv").write_text("shop,until\r\n  \r\nb,\r\n")
+    assert matched("shop in bad", {"shop": ["a", "b"]}, bad=tmp_path / "bad.csv") == [False, True]
+    (tmp_path / "bad.csv").write_text("shop,until\nb,01/02/2025\n")
+    with pytest.raises(RarecutError, match="'01/02/2025' under 'until'"):
+        book("block: shop in bad", bad=tmp_path / "bad.csv")
     monkeypatch.setattr(lists, "MOST_ENTRIES", 2)
     with pytest.raises(RarecutError, match="too many entries"):
         book("block: shop in bad", bad=tmp_path / "bad.txt")

@@ -16,7 +16,7 @@ from pyarrow import csv, parquet
 from rarecut.arrays import Bools, Floats, Ints
 from rarecut.columns.arrays import as_floats, column_names, is_number, is_pandas, is_text, plain, to_arrow
 from rarecut.columns.keys import FEW, key_texts, require_exact
-from rarecut.columns.times import DATE_ALONE, any_instants, days_of, no_time
+from rarecut.columns.times import DATE_ALONE, any_instants, days_of
 from rarecut.credentials import safe_cause
 from rarecut.errors import RarecutError, option
 from rarecut.filesystem import files
@@ -142,6 +142,7 @@ def _read_file(name: str, uri: str, columns: Collection[str]) -> pa.Table:
             f"{name!r} or, if every line is an entry, end the file's name in .txt."
         )
     as_text = csv.ConvertOptions(column_types=dict.fromkeys(header, pa.string()))
+    data = re.sub(rb"(?m)^ +(?=\r?$)", b"", data)
     return csv.read_csv(io.BytesIO(data + b"\n"), parse_options=parsing, convert_options=as_text)
 
 
@@ -166,7 +167,10 @@ def _micros(name: str, values: pa.Array | None, end: str, count: int, timezone: 
     times = any_instants(column, values, timezone)
     if is_text(values.type):
         if len(wrong := values.filter(pc.and_(times.is_null(), key_texts(column, values).is_valid()))):
-            raise no_time(column, wrong[0].as_py())
+            raise RarecutError(
+                f"The list {name!r} holds {wrong[0].as_py()!r} under {end!r}, which is not a time. Write times as "
+                "2025-01-31 or 2025-01-31T09:30:00."
+            )
         is_date = pc.match_substring_regex(values, DATE_ALONE)
     if end == UNTIL:
         next_day = pc.add(days_of(times, timezone).cast(pa.int32()), pa.scalar(1, pa.int32())).cast(pa.date32())
