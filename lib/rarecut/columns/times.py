@@ -126,6 +126,11 @@ def days_of(instants: pa.Array, timezone: str) -> pa.Array:
     return wall_clock(instants, timezone).cast(pa.date32())
 
 
+def days_after(instants: pa.Array, timezone: str) -> pa.Array:
+    """The day that follows each one's own."""
+    return pc.add(days_of(instants, timezone).cast(pa.int32()), pa.scalar(1, pa.int32())).cast(pa.date32())
+
+
 def _parse(text: str, zone: ZoneInfo) -> datetime | None:
     if not (parts := re.match(ISO_TIME, text)):
         return None

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from rarecut.arrays import Bools, Ints
 from rarecut.columns.arrays import is_text
-from rarecut.columns.times import DATE_ALONE, days_of, instants, readable_instants
+from rarecut.columns.times import DATE_ALONE, days_after, instants, readable_instants
 from rarecut.history.events import (
     NEGATIVE,
     NEVER,
@@ -80,7 +80,6 @@ def arrival_times(name: str, values: pa.Array, timezone: str) -> pa.Array:
     arrived = readable_instants(name, values, timezone)
     if pa.types.is_timestamp(values.type):
         return arrived.cast(pa.int64())
-    next_day = pc.add(days_of(arrived, timezone).cast(pa.int32()), pa.scalar(1, pa.int32())).cast(pa.date32())
-    end_of_day = pc.subtract(instants(name, next_day, timezone).cast(pa.int64()), 1)
+    end_of_day = pc.subtract(instants(name, days_after(arrived, timezone), timezone).cast(pa.int64()), 1)
     alone = pc.match_substring_regex(values, DATE_ALONE) if is_text(values.type) else pa.types.is_date(values.type)
     return pc.if_else(alone, end_of_day, arrived.cast(pa.int64()))

@@ -212,9 +212,6 @@ class Recipe(Record):
     def _features(self) -> dict[Key, tuple[Feature, ...]]:
         return {key: _features_of(self, key) for key in self.keys}
 
-    def __hash__(self) -> int:
-        return hash((self.keys, self.windows, self.categories))
-
     def __copy__(self) -> Self:
         """Without what is cached, as `model_copy` goes on to change the fields."""
         copy = super().__copy__()

@@ -16,7 +16,7 @@ from pyarrow import csv, parquet
 from rarecut.arrays import Bools, Floats, Ints
 from rarecut.columns.arrays import as_floats, column_names, is_number, is_pandas, is_text, plain, to_arrow
 from rarecut.columns.keys import FEW, key_texts, require_exact
-from rarecut.columns.times import DATE_ALONE, any_instants, days_of
+from rarecut.columns.times import DATE_ALONE, any_instants, days_after
 from rarecut.credentials import safe_cause
 from rarecut.errors import RarecutError, option
 from rarecut.filesystem import files
@@ -173,8 +173,7 @@ def _micros(name: str, values: pa.Array | None, end: str, count: int, timezone: 
             )
         is_date = pc.match_substring_regex(values, DATE_ALONE)
     if end == UNTIL:
-        next_day = pc.add(days_of(times, timezone).cast(pa.int32()), pa.scalar(1, pa.int32())).cast(pa.date32())
-        times = pc.if_else(is_date, any_instants(column, next_day, timezone), times)
+        times = pc.if_else(is_date, any_instants(column, days_after(times, timezone), timezone), times)
     return np.nan_to_num(as_floats(times.cast(pa.int64())), nan=never)
 
 

@@ -29,7 +29,7 @@ _SCIENTIFIC = re.compile(SCIENTIFIC.replace(r"\z", r"\Z"))
 Values = Mapping[str, Any]
 
 
-class Payment(NamedTuple):
+class PaymentEvent(NamedTuple):
     """For history: its event, the code of its id, and whether it came with a label."""
 
     event: Events
@@ -48,7 +48,7 @@ def _are_distinct(names: tuple) -> bool:
     return len({str(name).lower() for name in names}) == len(names)
 
 
-def as_payment(values: Values, history: StoredHistory, roles: Roles, *, from_past: bool) -> Payment | None:
+def as_payment(values: Values, history: StoredHistory, roles: Roles, *, from_past: bool) -> PaymentEvent | None:
     recipe, label = history.recipe, values.get(history.label, UNKNOWN)
     time, amounts = _micros(values.get(recipe.time), roles), [_number(values.get(name)) for name in recipe.values]
     id, *codes = (_code(values.get(name)) if name else NULL for name in (roles.id, *recipe.coded_columns))
@@ -59,7 +59,7 @@ def as_payment(values: Values, history: StoredHistory, roles: Roles, *, from_pas
         return None
     arrival = [NO_ARRIVAL] if recipe.label_time else []
     record = (time, codes, amounts, *arrival, 0, label if labelled else UNKNOWN, not from_past, from_past, False)
-    return Payment(np.array([record], event_type(recipe)), id, labelled)
+    return PaymentEvent(np.array([record], event_type(recipe)), id, labelled)
 
 
 @dataclass(frozen=True)

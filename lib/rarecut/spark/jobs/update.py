@@ -28,6 +28,7 @@ from rarecut.settings.jobs import ScoreSettings
 from rarecut.settings.options import job
 from rarecut.settings.update import UpdateSettings
 from rarecut.spark.history.night import accepted_in, check_night_past, with_night_history
+from rarecut.spark.inputs.collecting import collected
 from rarecut.spark.inputs.columns import require_columns, require_dataframe, require_features
 from rarecut.spark.inputs.days import DayRange, row_day, time_of, today
 from rarecut.spark.inputs.keys import key_text
@@ -36,7 +37,6 @@ from rarecut.spark.inputs.labels import LabelReading, Tally
 from rarecut.spark.inputs.rules import rulebook_of
 from rarecut.spark.nights.source import Night, Source
 from rarecut.spark.search.scored_table import scored_table
-from rarecut.spark.workspace import collect_table
 from rarecut.store import Store
 from rarecut.training.update import (
     CASE,
@@ -276,9 +276,8 @@ class _Rows:
         return night
 
     def sample(self, rows: DataFrame, most: float) -> Sample:
-        table = collect_table(rows.select(*map(column, self.columns)).toDF(*map(str, range(len(self.columns)))))
+        table = collected(rows.select(*map(column, self.columns)))
         counts = (min(part.rows, most) for part in (self.ordinary, self.recent))
-        table = table.rename_columns(self.columns)
         if self.rulebook:
             table = table.append_column(RULE, [self.rulebook.decide(table)])
         return Sample(table, *counts, self.recent_days)  # type: ignore[arg-type, call-arg]

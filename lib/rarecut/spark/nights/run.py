@@ -56,7 +56,7 @@ log = logging.getLogger(__name__)
 class StagedNight:
     """A night that is scored and waits to be published. `checksum` is that of its ids.
 
-    `featured` has the rows of its whole pass as `scoring` took them, with their history, if the run needs them.
+    `featured` has the rows of its whole pass with their history, and `scoring` explains them, if the run needs either.
     """
 
     summary: NightSummary
@@ -328,7 +328,8 @@ class NightlyRun:
         if model.history:
             log.info("Making history features")
         night = with_night_history(night, source, model, span, self.settings.keep, checks_ids=True, scratch=spill)
-        is_read_again = self._explains_later(limits)
+        explains_later = bool(self.settings.reasons or self.settings.explain) and limits.chosen_late is not None
+        is_read_again = explains_later or bool(self.settings.report)
         if model.history and (is_read_again or blank.plan.packed or not tallies):
             night = night._replace(rows=self._cleanup.enter_context(computed_once(night.rows, self._staging)))
         sample = FeatureSample.of_night(
@@ -338,7 +339,9 @@ class NightlyRun:
         scored = scored_table(
             night.rows, model, blank.plan, self.settings, span, sample, rulebook=rulebook, unusual=unusual
         )
-        scoring = scoring_of(night.rows, model, blank.plan, self.settings, rulebook, unusual)
+        scoring = (
+            scoring_of(night.rows, model, blank.plan, self.settings, rulebook, unusual) if explains_later else None
+        )
         scored, partitions = limits.settled(scored, with_quiet_days=span is None), {}
         if span:
             scored = limits.beside(scored, self._lasting(span, limits, is_addition, self._first_target))
@@ -362,10 +365,6 @@ class NightlyRun:
         if spill:  # now, as a long backfill would pile them up
             files.remove(spill)
         return nights
-
-    def _explains_later(self, limits: AlertLimits) -> bool:
-        wants_reasons = self.settings.reasons or self.settings.explain
-        return bool(self.settings.report or (wants_reasons and limits.chosen_late is not None))
 
     def _stage(self, rows: DataFrame, partitions: Sequence[str] = ()) -> Staged:
         target = self._first_target
